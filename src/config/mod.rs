@@ -1,0 +1,5 @@
+//! The config file.
+
+mod span;
+
+pub use span::Span;

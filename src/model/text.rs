@@ -1,0 +1,130 @@
+//! Text from outside, in forms that stay text on a socket, in a file and on a terminal.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+const LONGEST_TEXT: usize = 1000;
+const LONGEST_NAME: usize = 512;
+
+/// `text` on one line, with control characters escaped, cut to a length that suits a log line.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len().min(LONGEST_TEXT));
+    for (count, c) in text.chars().enumerate() {
+        if count == LONGEST_TEXT {
+            shown.push('…');
+            break;
+        }
+        let reorders_text = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if c.is_control() || reorders_text { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    shown
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{0}` is not a name that HAProxy allows; use letters, digits and - _ . :")]
+pub struct NameError(String);
+
+macro_rules! text_type {
+    ($name:ident) => {
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl Borrow<str> for $name {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&self.0)
+            }
+        }
+    };
+}
+
+macro_rules! haproxy_name {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(Arc<str>);
+
+        text_type!($name);
+
+        impl FromStr for $name {
+            type Err = NameError;
+
+            fn from_str(text: &str) -> Result<Self, NameError> {
+                let allowed = |b: u8| b.is_ascii_alphanumeric() || b"-_.:".contains(&b);
+                if (1..=LONGEST_NAME).contains(&text.len()) && text.bytes().all(allowed) {
+                    Ok(Self(text.into()))
+                } else {
+                    Err(NameError(printable(text)))
+                }
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = NameError;
+
+            fn try_from(text: String) -> Result<Self, NameError> {
+                text.parse()
+            }
+        }
+    };
+}
+
+haproxy_name! {
+    /// The name of a backend in HAProxy, safe to put in a command.
+    BackendName
+}
+
+haproxy_name! {
+    /// The name of a server in HAProxy, safe to put in a command.
+    ServerName
+}
+
+/// Free text from a source, such as a pod's name or a version. It is shown and compared, and never sent to HAProxy.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "String")]
+pub struct Label(Arc<str>);
+
+text_type!(Label);
+
+impl From<&str> for Label {
+    fn from(text: &str) -> Self {
+        Self(printable(text).into())
+    }
+}
+
+impl From<String> for Label {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_carry_a_command() {
+        for text in ["", "a;b", "a b", "a\nb", "a/b", "a\u{1b}[2J", "#1"] {
+            assert!(text.parse::<ServerName>().is_err(), "{text:?}");
+        }
+        assert_eq!("shop-web_1.a:b".parse::<BackendName>().unwrap().as_str(), "shop-web_1.a:b");
+    }
+
+    #[test]
+    fn a_label_cannot_drive_a_terminal() {
+        assert_eq!(Label::from("a\n\u{1b}[2J\u{202e}é").as_str(), "a\\n\\u{1b}[2J\\u{202e}é");
+    }
+}
