@@ -1,1 +1,32 @@
-//! Real HAProxy, app servers and clients, shared by the tests, the demo and the benchmarks.
+//! Real HAProxy, app servers and clients for drainward's tests, demo and benchmarks.
+//!
+//! The rig knows the agent only as a program, and shares no code with it. Everything blocks, runs on plain threads,
+//! and stops when it is dropped. `docs/testing.md` is the guide.
+
+mod agent;
+mod app;
+mod client;
+mod endpoints;
+mod haproxy;
+mod http;
+mod load;
+mod net;
+mod process;
+mod socket;
+mod tools;
+mod version;
+mod wait;
+
+pub use agent::{Agent, AgentSetup, Status, drainward};
+pub use app::App;
+pub use client::{Client, Conversation, Download, Outcome};
+pub use endpoints::{Endpoint, EndpointsFile, ready, replace_file, terminating, unready};
+pub use haproxy::{CHECK, Haproxy, HaproxySetup, STICKY, declared, slots};
+pub use http::{Response, http_get, http_request};
+pub use load::{Load, Sample, Tally};
+pub use net::{add_address, free_address, free_address_on, in_own_network};
+pub use process::{Finished, Process, Signal};
+pub use socket::{Row, ask};
+pub use tools::{find_tool, require_tool, skip, tools_dir};
+pub use version::Version;
+pub use wait::{PATIENCE, holds_for, until, until_some, until_within};
