@@ -4,30 +4,42 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Feed;
+use super::file::FileConfig;
 
 /// Where a backend's endpoints come from.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum SourceConfig {}
+pub enum SourceConfig {
+    File(FileConfig),
+}
+
+const FLAG_FORMS: &[&str] = &["file:PATH"];
 
 impl SourceConfig {
     /// Reads the `KIND:VALUE` of `--source`.
     pub fn from_flag(flag: &str) -> Result<Self, String> {
-        Err(format!("unknown source `{flag}`"))
+        match flag.split_once(':') {
+            Some(("file", path)) => FileConfig::from_flag(path).map(Self::File),
+            _ => Err(format!("unknown kind of source; write one of {}", FLAG_FORMS.join(", "))),
+        }
     }
 
     /// The kind's key in the config.
     pub fn kind(&self) -> &'static str {
-        match *self {}
+        match self {
+            Self::File(_) => "file",
+        }
     }
 
     /// Another tool writes the servers of this source's backends, so `servers = "auto"` means `declared`.
     pub fn implies_declared(&self) -> bool {
-        match *self {}
+        false
     }
 
     /// Follows the source for every backend of `feed`, through every error, until the future is dropped.
-    pub async fn run(self, _feed: Feed) {
-        match self {}
+    pub async fn run(self, feed: Feed) {
+        match self {
+            Self::File(config) => config.run(feed).await,
+        }
     }
 }

@@ -1,7 +1,21 @@
 //! Endpoint sources. Each hands the agent whole snapshots or errors, through a [`Feed`].
 
+pub mod client;
+pub mod document;
 mod feed;
+mod file;
+mod follow;
+mod hosts;
+mod interval;
 mod kinds;
+pub mod limits;
+mod offload;
+mod text;
 
 pub use feed::{Answer, Feed, Mailbox, News, Proven, SourceError};
+pub use follow::{Backoff, Follower, Outlet, each_backend};
+pub use hosts::{Entry, Hosts, Place};
+pub use interval::Interval;
 pub use kinds::SourceConfig;
+pub use offload::offload;
+pub use text::Text;

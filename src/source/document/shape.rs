@@ -1,0 +1,277 @@
+//! The shape that YAML, JSON and TOML documents share. It is checked while it is read, so that each error keeps its
+//! line and a list that is too long is refused early.
+
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+
+use super::line;
+use crate::model::{EndpointState, Label, Weight, printable};
+use crate::source::Entry;
+use crate::source::limits::{MOST_ENDPOINTS, too_many_endpoints};
+
+/// Makes a visitor its own seed, for a value of any type.
+macro_rules! self_describing {
+    ($visitor:ty => $value:ty) => {
+        impl<'de> DeserializeSeed<'de> for $visitor {
+            type Value = $value;
+
+            fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<$value, D::Error> {
+                deserializer.deserialize_any(self)
+            }
+        }
+    };
+}
+
+#[derive(Clone, Copy)]
+pub struct Document {
+    /// YAML can give any scalar as it was written, which keeps version `1.10` apart from `1.1`.
+    scalars_are_text: bool,
+}
+
+impl Document {
+    pub const YAML: Self = Self { scalars_are_text: true };
+    pub const TYPED: Self = Self { scalars_are_text: false };
+
+    fn scalar<T>(self, read: fn(&str) -> Result<T, String>) -> Scalar<T> {
+        Scalar { document: self, read }
+    }
+}
+
+self_describing!(Document => Vec<Entry>);
+
+impl<'de> Visitor<'de> for Document {
+    type Value = Vec<Entry>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of endpoints, alone or under the key `endpoints`")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Vec<Entry>, A::Error> {
+        List(self).visit_seq(list)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Vec<Entry>, A::Error> {
+        let mut entries = None;
+        while let Some(is_list) = map.next_key_seed(Self::TYPED.scalar(is_list_key))? {
+            if is_list == Some(true) {
+                set_once(&mut entries, Some(map.next_value_seed(List(self))?))?;
+            } else {
+                map.next_value::<IgnoredAny>()?;
+            }
+        }
+        entries.ok_or_else(|| Error::custom("the key `endpoints` is missing; give it `[]` for an empty list"))
+    }
+}
+
+fn is_list_key(key: &str) -> Result<bool, String> {
+    match key {
+        _ if key.eq_ignore_ascii_case("endpoints") => Ok(true),
+        _ if key.starts_with("x-") => Ok(false),
+        _ => Err(format!("unknown key `{}`; the list goes under `endpoints`", printable(key))),
+    }
+}
+
+fn set_once<T, E: Error>(field: &mut Option<T>, value: Option<T>) -> Result<(), E> {
+    match std::mem::replace(field, value) {
+        None => Ok(()),
+        Some(_) => Err(E::custom("a key is given twice; remove one of them")),
+    }
+}
+
+struct List(Document);
+
+self_describing!(List => Vec<Entry>);
+
+impl<'de> Visitor<'de> for List {
+    type Value = Vec<Entry>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of endpoints")
+    }
+
+    fn visit_unit<E: Error>(self) -> Result<Vec<Entry>, E> {
+        Err(E::custom("the list is missing, as in a half-written document; write `[]` for an empty one"))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<Entry>, A::Error> {
+        let mut entries = Vec::new();
+        while list.next_element_seed(Item { document: self.0, entries: &mut entries })?.is_some() {
+            if entries.len() > MOST_ENDPOINTS {
+                return Err(Error::custom(too_many_endpoints()));
+            }
+        }
+        Ok(entries)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Key {
+    Address,
+    State,
+    Name,
+    Weight,
+    Version,
+    Targets,
+    Labels,
+}
+
+impl Key {
+    fn named(key: &str) -> Result<Self, String> {
+        let keys = [
+            ("address", Self::Address),
+            ("state", Self::State),
+            ("name", Self::Name),
+            ("weight", Self::Weight),
+            ("version", Self::Version),
+            ("targets", Self::Targets),
+            ("labels", Self::Labels),
+        ];
+        keys.into_iter().find(|(name, _)| key.eq_ignore_ascii_case(name)).map(|(_, key)| key).ok_or_else(|| {
+            format!("unknown key `{}`; an endpoint has address, state, name, weight and version", printable(key))
+        })
+    }
+}
+
+/// One element of the list: an address, an endpoint's fields, or a Prometheus group of targets.
+struct Item<'a> {
+    document: Document,
+    entries: &'a mut Vec<Entry>,
+}
+
+self_describing!(Item<'_> => ());
+
+impl<'de> Visitor<'de> for Item<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an address such as \"10.0.0.1:8080\", or a table with the key `address`")
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<(), E> {
+        self.entries.push(line::entry(text).map_err(E::custom)?);
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let document = self.document;
+        let (mut place, mut state, mut name, mut weight, mut version, mut targets) = Default::default();
+        while let Some(key) = map.next_key_seed(Document::TYPED.scalar(Key::named))? {
+            match key.ok_or_else(|| Error::custom("a key is blank"))? {
+                Key::Address => set_once(&mut place, map.next_value_seed(document.scalar(line::place))?)?,
+                Key::State => {
+                    let given = map.next_value_seed(document.scalar(line::state))?;
+                    set_once(&mut state, Some(given.ok_or_else(|| Error::custom("the `state` is blank"))?))?;
+                }
+                Key::Name => set_once(&mut name, map.next_value_seed(document.scalar(label))?)?,
+                Key::Weight => set_once(&mut weight, map.next_value_seed(document.scalar(read_weight))?)?,
+                Key::Version => set_once(&mut version, map.next_value_seed(document.scalar(label))?)?,
+                Key::Targets => set_once(&mut targets, Some(map.next_value_seed(List(document))?))?,
+                Key::Labels => version = map.next_value_seed(VersionLabel(document))?.or(version),
+            }
+        }
+        match (place, targets) {
+            (Some(place), None) => {
+                self.entries.push(Entry { place, state: state.unwrap_or(EndpointState::Ready), name, weight, version });
+            }
+            (None, Some(targets)) => self.entries.extend(targets.into_iter().map(|target| Entry {
+                state: state.unwrap_or(target.state),
+                name: target.name.or_else(|| name.clone()),
+                weight: target.weight.or(weight),
+                version: target.version.or_else(|| version.clone()),
+                place: target.place,
+            })),
+            _ => return Err(Error::custom("an entry needs either `address` or `targets`")),
+        }
+        Ok(())
+    }
+}
+
+fn label(text: &str) -> Result<Label, String> {
+    Ok(text.into())
+}
+
+fn read_weight(text: &str) -> Result<Weight, String> {
+    text.parse().ok().and_then(Weight::new).ok_or_else(|| {
+        format!("`{}` is not a weight; give 1 to 256, or the state `terminating` to drain a server", printable(text))
+    })
+}
+
+/// Prometheus labels, of which only `version` means something here.
+struct VersionLabel(Document);
+
+self_describing!(VersionLabel => Option<Label>);
+
+impl<'de> Visitor<'de> for VersionLabel {
+    type Value = Option<Label>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a table of labels")
+    }
+
+    fn visit_unit<E: Error>(self) -> Result<Option<Label>, E> {
+        Ok(None)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Option<Label>, A::Error> {
+        let mut version = None;
+        while let Some(is_version) = map.next_key_seed(Document::TYPED.scalar(|key| Ok(key == "version")))? {
+            if is_version == Some(true) {
+                version = map.next_value_seed(self.0.scalar(label))?;
+            } else {
+                map.next_value::<IgnoredAny>()?;
+            }
+        }
+        Ok(version)
+    }
+}
+
+/// A string or a number, trimmed and handed to `read`. Null and blank are no value.
+struct Scalar<T> {
+    document: Document,
+    read: fn(&str) -> Result<T, String>,
+}
+
+impl<'de, T> DeserializeSeed<'de> for Scalar<T> {
+    type Value = Option<T>;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Option<T>, D::Error> {
+        if self.document.scalars_are_text {
+            deserializer.deserialize_option(self)
+        } else {
+            deserializer.deserialize_any(self)
+        }
+    }
+}
+
+impl<'de, T> Visitor<'de> for Scalar<T> {
+    type Value = Option<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string or a whole number")
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Option<T>, E> {
+        Some(text.trim()).filter(|text| !text.is_empty()).map(self.read).transpose().map_err(E::custom)
+    }
+
+    fn visit_u64<E: Error>(self, number: u64) -> Result<Option<T>, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_i64<E: Error>(self, number: i64) -> Result<Option<T>, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, deserializer: D) -> Result<Option<T>, D::Error> {
+        deserializer.deserialize_string(self)
+    }
+
+    fn visit_none<E: Error>(self) -> Result<Option<T>, E> {
+        Ok(None)
+    }
+
+    fn visit_unit<E: Error>(self) -> Result<Option<T>, E> {
+        Ok(None)
+    }
+}

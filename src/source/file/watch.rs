@@ -1,0 +1,201 @@
+//! File events for every file source, from one inotify instance and one thread.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+
+use notify::event::{AccessKind, AccessMode, ModifyKind, RenameMode};
+use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use tokio::sync::watch;
+
+use super::waypoints;
+use crate::source::{SourceError, offload};
+
+/// The latest thing that happened to a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// A whole file was renamed into place.
+    Replaced,
+    /// It was written to, and is not closed yet.
+    Writing,
+    /// It was closed, created or removed, and more may follow.
+    Touched,
+}
+
+/// Who wants to hear of each path. The event thread takes this lock, so it is never held while calling the watcher.
+static LISTENERS: LazyLock<Mutex<Listeners>> = LazyLock::new(Mutex::default);
+static DIRECTORIES: LazyLock<Mutex<Directories>> = LazyLock::new(Mutex::default);
+
+#[derive(Default)]
+struct Listeners {
+    by_path: HashMap<PathBuf, BTreeMap<u64, watch::Sender<Change>>>,
+    /// Directories that were moved or removed. A new one may well get the old one's inode number.
+    lost: BTreeSet<PathBuf>,
+}
+
+#[derive(Default)]
+struct Directories {
+    watcher: Option<RecommendedWatcher>,
+    inodes: BTreeMap<PathBuf, (u64, u64)>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn dispatch(event: notify::Result<Event>) {
+    let mut listeners = lock(&LISTENERS);
+    let Some(event) = event.ok().filter(|event| !event.need_rescan()) else {
+        return listeners.by_path.values().flat_map(BTreeMap::values).for_each(|to| _ = to.send(Change::Touched));
+    };
+    let change = match event.kind {
+        EventKind::Modify(ModifyKind::Name(RenameMode::Both)) => return,
+        EventKind::Modify(ModifyKind::Name(RenameMode::To)) => Change::Replaced,
+        EventKind::Modify(ModifyKind::Data(_)) if cfg!(target_os = "linux") => Change::Writing,
+        EventKind::Access(kind) if kind != AccessKind::Close(AccessMode::Write) => return,
+        _ => Change::Touched,
+    };
+    let only_metadata = matches!(event.kind, EventKind::Modify(ModifyKind::Metadata(_)));
+    for path in event.paths {
+        let Some(interested) = listeners.by_path.get(&path) else { continue };
+        for listener in interested.values() {
+            // A `chmod` says nothing of whether the writer is done.
+            listener.send_modify(|last| {
+                if !(only_metadata && *last == Change::Writing) {
+                    *last = change;
+                }
+            });
+        }
+        if matches!(event.kind, EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_))) {
+            listeners.lost.insert(path);
+        }
+    }
+}
+
+impl Directories {
+    /// Says whether the watch is a new one.
+    fn watch(&mut self, directory: &Path) -> notify::Result<bool> {
+        let inode = directory.metadata().map(|found| (found.dev(), found.ino()))?;
+        let lost = lock(&LISTENERS).lost.remove(directory);
+        if !lost && self.inodes.get(directory) == Some(&inode) {
+            return Ok(false);
+        }
+        self.unwatch(directory);
+        let events = Config::default().with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE);
+        let watcher = match &mut self.watcher {
+            Some(watcher) => watcher,
+            none => none.insert(RecommendedWatcher::new(dispatch, events)?),
+        };
+        watcher.watch(directory, RecursiveMode::NonRecursive)?;
+        self.inodes.insert(directory.to_owned(), inode);
+        // Other files in this directory may have changed while it had no watch.
+        if lost {
+            let listeners = lock(&LISTENERS);
+            let others = listeners.by_path.get(directory).into_iter().flat_map(BTreeMap::values);
+            others.for_each(|listener| listener.send_modify(|_| {}));
+        }
+        Ok(true)
+    }
+
+    fn unwatch(&mut self, directory: &Path) {
+        if let (Some(_), Some(watcher)) = (self.inodes.remove(directory), &mut self.watcher) {
+            // It fails for a directory that is gone, which has no watch left.
+            _ = watcher.unwatch(directory);
+        }
+    }
+}
+
+/// The paths that one source listens to.
+struct Subscription {
+    id: u64,
+    sender: watch::Sender<Change>,
+    paths: BTreeSet<PathBuf>,
+}
+
+impl Subscription {
+    fn aim(&mut self, path: &Path) -> notify::Result<bool> {
+        let waypoints = waypoints(path);
+        let parents: BTreeSet<PathBuf> = waypoints.iter().filter_map(|path| Some(path.parent()?.to_owned())).collect();
+        let mut moved = self.listen_to(waypoints.into_iter().chain(parents.iter().cloned()).collect());
+        for parent in &parents {
+            moved |= lock(&DIRECTORIES).watch(parent)?;
+        }
+        Ok(moved)
+    }
+
+    /// Says whether `paths` differ from before.
+    fn listen_to(&mut self, paths: BTreeSet<PathBuf>) -> bool {
+        if paths == self.paths {
+            return false;
+        }
+        let mut directories = lock(&DIRECTORIES);
+        let mut listeners = lock(&LISTENERS);
+        for path in &paths {
+            listeners.by_path.entry(path.clone()).or_default().insert(self.id, self.sender.clone());
+        }
+        let mut unwanted = Vec::new();
+        for path in self.paths.difference(&paths) {
+            let interested = listeners.by_path.entry(path.clone()).or_default();
+            interested.remove(&self.id);
+            if interested.is_empty() {
+                listeners.by_path.remove(path);
+                listeners.lost.remove(path);
+                unwanted.push(path);
+            }
+        }
+        drop(listeners);
+        unwanted.into_iter().for_each(|path| directories.unwatch(path));
+        self.paths = paths;
+        true
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.listen_to(BTreeSet::new());
+    }
+}
+
+pub struct Watch {
+    subscription: Arc<Mutex<Subscription>>,
+    changes: watch::Receiver<Change>,
+    warned: bool,
+}
+
+impl Watch {
+    pub fn new() -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let (sender, changes) = watch::channel(Change::Touched);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let subscription = Arc::new(Mutex::new(Subscription { id, sender, paths: BTreeSet::new() }));
+        Self { subscription, changes, warned: false }
+    }
+
+    /// Watches the way to `path` as it runs now. Says whether that began a new watch.
+    pub async fn aim(&mut self, path: Arc<Path>) -> Result<bool, SourceError> {
+        let subscription = self.subscription.clone();
+        let aimed = offload(move || match lock(&subscription).aim(&path) {
+            Ok(moved) => Ok(moved),
+            Err(error) => Err(SourceError::new(format!("cannot watch {}: {error}", path.display()))),
+        })
+        .await;
+        if let (Err(error), false) = (&aimed, std::mem::replace(&mut self.warned, aimed.is_err())) {
+            tracing::warn!("{error}; polling it instead. Check its directory's permissions and the fs.inotify limits");
+        }
+        aimed
+    }
+
+    pub async fn changed(&mut self) -> Change {
+        // It cannot fail: the subscription holds a sender.
+        _ = self.changes.changed().await;
+        *self.changes.borrow_and_update()
+    }
+
+    /// A write in place has begun since the last change was taken.
+    pub fn is_being_written(&self) -> bool {
+        let latest = self.changes.borrow();
+        latest.has_changed() && *latest != Change::Replaced
+    }
+}

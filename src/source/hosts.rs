@@ -1,0 +1,203 @@
+//! Endpoints that are listed by host name, and their resolution.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tokio::time::{Instant, timeout_at};
+
+use super::SourceError;
+use super::limits::{MOST_ENDPOINTS, too_many_endpoints};
+use crate::model::{Address, Endpoint, EndpointState, Label, Listing, Weight, printable};
+
+const LOOKUPS_AT_ONCE: usize = 16;
+const PATIENCE: Duration = Duration::from_secs(10);
+/// A name with a last known address holds up a change for less long.
+const PATIENCE_IF_KNOWN: Duration = Duration::from_secs(2);
+
+/// Where an entry says that its server is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    Address(Address),
+    Host(Label, u16),
+}
+
+impl Place {
+    /// `host` is an IP address or a host name.
+    pub fn new(host: &str, port: u16) -> Result<Self, String> {
+        if let Ok(ip) = host.parse() {
+            return Address::new(ip, port).map(Self::Address).map_err(|error| error.to_string());
+        }
+        if !is_host_name(host) {
+            return Err(format!("`{}` is neither an IP address nor a host name", printable(host)));
+        }
+        if port == 0 {
+            return Err(format!("{host} has port 0; give a port from 1 to 65535"));
+        }
+        Ok(Self::Host(host.to_ascii_lowercase().into(), port))
+    }
+}
+
+/// The C library would read `10.1` or `0x0a000001` as an address, and so turn a typing mistake into a server.
+pub fn is_host_name(text: &str) -> bool {
+    let name = text.strip_suffix('.').unwrap_or(text);
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len()) && label.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
+    };
+    let last = name.rsplit('.').next().unwrap_or(name).to_ascii_lowercase();
+    let is_number = match last.strip_prefix("0x") {
+        Some(digits) => digits.bytes().all(|b| b.is_ascii_hexdigit()),
+        None => last.bytes().all(|b| b.is_ascii_digit()),
+    };
+    name.len() <= 253 && name.split('.').all(is_label) && !is_number
+}
+
+/// An endpoint whose host name, if it has one, is not yet resolved.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub place: Place,
+    pub state: EndpointState,
+    pub name: Option<Label>,
+    pub weight: Option<Weight>,
+    pub version: Option<Label>,
+}
+
+impl Entry {
+    pub fn new(place: Place, state: EndpointState) -> Self {
+        Self { place, state, name: None, weight: None, version: None }
+    }
+
+    fn at(&self, address: Address, host: Option<&Label>) -> Endpoint {
+        let (name, version) = (self.name.clone(), self.version.clone());
+        Endpoint { address, state: self.state, name, host: host.cloned(), weight: self.weight, version }
+    }
+}
+
+/// Resolves host names as the system does, and remembers their addresses for when it cannot.
+#[derive(Default)]
+pub struct Hosts {
+    known: BTreeMap<Label, Vec<IpAddr>>,
+}
+
+type Lookups = BTreeMap<Label, Result<Vec<IpAddr>, String>>;
+
+impl Hosts {
+    /// A name gives one endpoint for each of its IPv4 addresses or, without any, each IPv6 one. A ready entry whose
+    /// name has never resolved is an error: leaving it out would drain its server over a fault in DNS.
+    pub async fn resolve(&mut self, entries: &[Entry]) -> Result<Listing, SourceError> {
+        let names: BTreeSet<Label> = entries
+            .iter()
+            .filter_map(|entry| match &entry.place {
+                Place::Host(host, _) => Some(host.clone()),
+                Place::Address(_) => None,
+            })
+            .collect();
+        let start = Instant::now();
+        let lookups = stream::iter(names).map(|name| {
+            let patience = if self.known.contains_key(&name) { PATIENCE_IF_KNOWN } else { PATIENCE };
+            look_up(name, start + patience)
+        });
+        let lookups = lookups.buffer_unordered(LOOKUPS_AT_ONCE).collect().await;
+        self.combine(entries, &lookups)
+    }
+
+    fn combine(&mut self, entries: &[Entry], lookups: &Lookups) -> Result<Listing, SourceError> {
+        self.known.retain(|name, _| lookups.contains_key(name));
+        self.known.extend(lookups.iter().filter_map(|(name, ips)| Some((name.clone(), ips.clone().ok()?))));
+        let mut endpoints = Vec::with_capacity(entries.len());
+        let mut warning = None;
+        for entry in entries {
+            match &entry.place {
+                Place::Address(address) => endpoints.push(entry.at(*address, None)),
+                Place::Host(host, port) => {
+                    let known = self.known.get(host);
+                    if let Some(Err(why)) = lookups.get(host) {
+                        let outcome = match known {
+                            Some(_) => "its last address stays in use",
+                            None if entry.state != EndpointState::Ready => "it is left out",
+                            None => {
+                                let cure = "correct the name, or list an IP address";
+                                return Err(SourceError::new(format!("cannot resolve `{host}`: {why}; {cure}")));
+                            }
+                        };
+                        warning.get_or_insert_with(|| format!("cannot resolve `{host}`: {why}; {outcome}").into());
+                    }
+                    let addresses = known.into_iter().flatten().filter_map(|ip| Address::new(*ip, *port).ok());
+                    endpoints.extend(addresses.map(|address| entry.at(address, Some(host))));
+                }
+            }
+            if endpoints.len() > MOST_ENDPOINTS {
+                return Err(SourceError::new(too_many_endpoints()));
+            }
+        }
+        let mut listing = Listing::new(endpoints);
+        listing.warning = warning;
+        Ok(listing)
+    }
+}
+
+async fn look_up(name: Label, deadline: Instant) -> (Label, Result<Vec<IpAddr>, String>) {
+    let late = || Err("the resolver did not answer in time".to_owned());
+    // A lookup cannot be cancelled, so none is started that nobody would wait for.
+    if Instant::now() >= deadline {
+        return (name, late());
+    }
+    let ips = match timeout_at(deadline, tokio::net::lookup_host((name.as_str(), 1))).await {
+        Ok(Ok(found)) => Some(one_family(found.map(|socket| socket.ip())))
+            .filter(|ips| !ips.is_empty())
+            .ok_or_else(|| "it has no address of a server".to_owned()),
+        Ok(Err(error)) => Err(error.to_string().replace("failed to lookup address information: ", "")),
+        Err(_) => late(),
+    };
+    (name, ips)
+}
+
+/// A machine with both kinds of address is one server, not two.
+fn one_family(ips: impl Iterator<Item = IpAddr>) -> Vec<IpAddr> {
+    let (v4, v6): (Vec<_>, Vec<_>) = ips.filter(|ip| Address::new(*ip, 1).is_ok()).partition(IpAddr::is_ipv4);
+    if v4.is_empty() { v6 } else { v4 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn app(state: EndpointState) -> [Entry; 1] {
+        [Entry::new(Place::new("app", 80).unwrap(), state)]
+    }
+
+    fn failed() -> Lookups {
+        [("app".into(), Err("no such name".into()))].into()
+    }
+
+    #[tokio::test]
+    async fn localhost_is_one_server() {
+        let entry = Entry::new(Place::new("LocalHost", 80).unwrap(), EndpointState::Ready);
+        let listing = Hosts::default().resolve(std::slice::from_ref(&entry)).await.unwrap();
+        assert_eq!(listing.endpoints(), [entry.at("127.0.0.1:80".parse().unwrap(), Some(&"localhost".into()))]);
+    }
+
+    #[test]
+    fn a_name_that_stops_resolving_keeps_its_address() {
+        let mut hosts = Hosts::default();
+        let found = [("app".into(), Ok(vec![[10, 0, 0, 1].into()]))].into();
+        let before = hosts.combine(&app(EndpointState::Ready), &found).unwrap();
+        let after = hosts.combine(&app(EndpointState::Ready), &failed()).unwrap();
+        assert_eq!((after.endpoints().len(), after.endpoints()), (1, before.endpoints()));
+        assert!(after.warning.unwrap().as_str().contains("last address"));
+    }
+
+    #[test]
+    fn a_name_that_never_resolved_voids_the_answer_only_if_it_is_ready() {
+        assert!(Hosts::default().combine(&app(EndpointState::Ready), &failed()).is_err());
+        assert_eq!(Hosts::default().combine(&app(EndpointState::Terminating), &failed()).unwrap().endpoints(), []);
+    }
+
+    #[test]
+    fn a_mistyped_address_is_not_a_host_name() {
+        for host in ["10.1", "10.0.0.256", "010.0.0.1", "0x0a000001", "167772161", "a b", "a;b", "a..b", ""] {
+            assert!(Place::new(host, 80).is_err(), "{host}");
+        }
+    }
+}
