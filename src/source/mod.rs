@@ -8,6 +8,7 @@ mod follow;
 mod hosts;
 mod interval;
 mod kinds;
+mod kubernetes;
 pub mod limits;
 mod offload;
 mod text;

@@ -1,0 +1,124 @@
+//! Requests to one API server, bounded in time and size, and what their failures mean.
+
+use std::error::Error;
+use std::time::Duration;
+
+use axum::http::Request;
+use futures_util::{AsyncBufRead, AsyncReadExt};
+use kube::Client;
+use kube::client::AuthError;
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+
+use crate::source::SourceError;
+use crate::source::limits::MOST_BYTES;
+
+/// For the head of an answer, and again for its body.
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Api {
+    client: Client,
+    /// `HOST:PORT`.
+    server: String,
+}
+
+#[derive(Debug)]
+pub enum Fault {
+    Refused { code: u16, message: String },
+    Unreachable(String),
+    Silent,
+    Garbled(String),
+    Credentials(SourceError),
+}
+
+type Built = Result<Request<Vec<u8>>, kube::core::request::Error>;
+
+impl Api {
+    pub fn new(client: Client, server: String) -> Self {
+        Self { client, server }
+    }
+
+    /// The caller bounds the body's size and time.
+    pub async fn open(&self, request: Built) -> Result<impl AsyncBufRead + Unpin + Send + use<>, Fault> {
+        let request = request.map_err(|error| Fault::Garbled(error.to_string()))?;
+        let body = timeout(TIMEOUT, self.client.request_stream(request)).await.map_err(|_| Fault::Silent)??;
+        Ok(Box::pin(body))
+    }
+
+    /// Parses the answer here, because kube logs the whole of one that it cannot parse, and a pod may hold secrets.
+    pub async fn fetch<T: DeserializeOwned>(&self, request: Built) -> Result<T, Fault> {
+        let mut stream = self.open(request).await?.take(MOST_BYTES as u64);
+        let mut body = Vec::new();
+        timeout(TIMEOUT, stream.read_to_end(&mut body)).await.map_err(|_| Fault::Silent)??;
+        Ok(serde_json::from_slice(&body)?)
+    }
+
+    /// `permission` is what the request needs, in the words of a Role.
+    pub fn explain(&self, fault: Fault, permission: &str) -> SourceError {
+        let what = match fault {
+            Fault::Credentials(error) => return error,
+            Fault::Refused { code: 401, .. } => {
+                "does not accept the agent's credentials; renew its token or client certificate".into()
+            }
+            Fault::Refused { code: 403, message } => format!("denies permission: {message}; grant {permission}"),
+            Fault::Refused { code, message } => format!("answered {code} ({message}); check that server's health"),
+            Fault::Unreachable(cause) if cause.contains("certificate") => {
+                format!("is not trusted: {cause}; check the cluster's certificate authority and `tls-server-name`")
+            }
+            Fault::Unreachable(cause) => format!("cannot be reached: {cause}; check its address, and that it runs"),
+            Fault::Silent => "has stopped answering; check its health and the network to it".into(),
+            Fault::Garbled(cause) => format!("gave an answer that cannot be read ({cause}); check its address"),
+        };
+        SourceError::new(format!("the Kubernetes API at {} {what}", self.server))
+    }
+}
+
+impl From<kube::Error> for Fault {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
+            kube::Error::Auth(_) => Self::Credentials(credentials_error(&error)),
+            _ => match chain(&error).find_map(|cause| cause.downcast_ref::<AuthError>()) {
+                Some(cause) => Self::Credentials(auth_error(cause)),
+                None => Self::Unreachable(root_cause(&error)),
+            },
+        }
+    }
+}
+
+impl From<std::io::Error> for Fault {
+    fn from(error: std::io::Error) -> Self {
+        Self::Unreachable(root_cause(&error))
+    }
+}
+
+impl From<serde_json::Error> for Fault {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Garbled(error.to_string())
+    }
+}
+
+pub fn credentials_error(error: &kube::Error) -> SourceError {
+    match error {
+        kube::Error::Auth(error) => auth_error(error),
+        other => SourceError::new(format!("cannot set up TLS for Kubernetes: {other}; check the certificate files")),
+    }
+}
+
+fn auth_error(error: &AuthError) -> SourceError {
+    // These messages would quote the program's environment or output.
+    let cause = match error {
+        AuthError::AuthExecRun { out, .. } => format!("the kubeconfig's `exec` program ended with {}", out.status),
+        AuthError::AuthExecParse(_) | AuthError::AuthExec(_) => "the kubeconfig's program gave none".into(),
+        other => other.to_string(),
+    };
+    SourceError::new(format!("cannot get credentials for Kubernetes: {cause}; try `kubectl` as the agent's user"))
+}
+
+fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    chain(error).last().map(ToString::to_string).unwrap_or_default()
+}

@@ -1,0 +1,123 @@
+//! Opens the readiness gates that the ledger agrees on. Nothing here, or anywhere, closes one.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::core::Request;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::api::{Api, Fault};
+use super::config::{Namespace, QualifiedName};
+use super::connect::Connector;
+use super::ledger::Seat;
+use super::objects::Uid;
+use crate::model::Label;
+use crate::source::{Backoff, SourceError};
+
+/// With no gate to open, how often to ask whether a trouble is over.
+const RECHECK: Duration = Duration::from_secs(30);
+
+pub struct Gatekeeper<'a> {
+    pub connector: Connector,
+    pub namespace: &'a Namespace,
+    pub gate: &'a QualifiedName,
+    pub seat: Seat,
+    /// Why gates do not open.
+    pub trouble: watch::Sender<Option<Label>>,
+}
+
+impl Gatekeeper<'_> {
+    /// Finds a missing permission before a deploy does. Asking changes nothing, and any account may ask.
+    pub async fn check_permission(&self) {
+        let Ok(api) = self.connector.clone().connect().await else { return };
+        let review = json!({"spec": {"resourceAttributes": {
+            "namespace": self.namespace.to_string(), "verb": "patch", "resource": "pods", "subresource": "status",
+        }}});
+        let request = Request::new("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews");
+        let answer = api.fetch::<Value>(request.create(&PostParams::default(), review.to_string().into())).await;
+        if let Some(allowed) = answer.ok().and_then(|answer| answer["status"]["allowed"].as_bool()) {
+            let missing = || SourceError::new(format!("permission is missing; grant {}", self.permission()));
+            self.set_trouble((!allowed).then(missing));
+        }
+    }
+
+    pub async fn run(&self) -> Infallible {
+        let (mut connector, mut backoff) = (self.connector.clone(), Backoff::default());
+        // These stay in the ledger until the watch shows them open.
+        let mut opened = BTreeSet::<Uid>::new();
+        loop {
+            let work = self.seat.until_agreed(|pods| pods.keys().ne(&opened));
+            if timeout(RECHECK, work).await.is_err() && self.trouble.borrow().is_some() {
+                self.check_permission().await;
+            }
+            let mut pods = self.seat.agreed();
+            opened.retain(|uid| pods.remove(uid).is_some());
+            if pods.is_empty() {
+                continue;
+            }
+            let trouble = match connector.connect().await {
+                Ok(api) => self.open_all(&api, pods, &mut opened).await,
+                Err(error) => Some(error),
+            };
+            let failed = trouble.is_some();
+            self.set_trouble(trouble);
+            if failed { backoff.wait().await } else { backoff.reset() }
+        }
+    }
+
+    async fn open_all(
+        &self,
+        api: &Api,
+        pods: impl IntoIterator<Item = (Uid, Label)>,
+        opened: &mut BTreeSet<Uid>,
+    ) -> Option<SourceError> {
+        let mut trouble = None;
+        for (uid, pod) in pods {
+            match self.open(api, &uid, &pod).await {
+                Ok(()) => tracing::info!(%pod, gate = self.gate.as_str(), "opened a readiness gate"),
+                // The pod has gone, or another has taken its name.
+                Err(Fault::Refused { code: 404, .. }) => {}
+                Err(Fault::Refused { code: 422, message }) if message.contains("metadata.uid") => {}
+                // An admission rule may refuse one pod and not the next.
+                Err(fault @ Fault::Refused { .. }) => {
+                    trouble = Some(api.explain(fault, &self.permission()));
+                    continue;
+                }
+                Err(fault) => return Some(api.explain(fault, &self.permission())),
+            }
+            opened.insert(uid);
+        }
+        trouble
+    }
+
+    async fn open(&self, api: &Api, uid: &Uid, pod: &Label) -> Result<(), Fault> {
+        // Any other kind of patch would erase the pod's other conditions.
+        let patch = Patch::Strategic(json!({
+            "metadata": {"uid": uid},
+            "status": {"conditions": [{
+                "type": self.gate.as_str(),
+                "status": "True",
+                "reason": "UpInHAProxy",
+                "lastTransitionTime": format!("{:.0}", Timestamp::now()),
+            }]},
+        }));
+        let pods = Request::new(format!("/api/v1/namespaces/{}/pods", self.namespace));
+        let request = pods.patch_subresource("status", pod.as_str(), &PatchParams::default(), &patch);
+        api.fetch::<IgnoredAny>(request).await.map(drop)
+    }
+
+    fn permission(&self) -> String {
+        format!("`patch` on `pods/status` in namespace `{}`", self.namespace)
+    }
+
+    fn set_trouble(&self, error: Option<SourceError>) {
+        let gate = self.gate.as_str();
+        self.trouble.send_replace(error.map(|error| format!("cannot open the readiness gate {gate}: {error}").into()));
+    }
+}

@@ -1,0 +1,176 @@
+//! Lists one kind of object, then watches it, for ever.
+//!
+//! kube's own watcher reconnects in silence, so it cannot say whether a quiet watch is still alive.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures_util::{AsyncBufReadExt, AsyncReadExt};
+use kube::api::{ListParams, WatchParams};
+use kube::core::{Request, Status};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
+
+use super::api::{Api, Fault};
+use super::config::Namespace;
+use super::connect::Connector;
+use super::mirror::Update;
+use super::objects::{Metadata, Object, Uid, null_as_empty};
+use crate::source::Backoff;
+use crate::source::limits::MOST_BYTES;
+
+/// The server ends each watch after this many seconds, which is the sign that it is alive.
+pub const TERM: u32 = 30;
+/// A page is held whole while it is parsed, and a pod can take tens of kilobytes.
+const PAGE: u32 = 100;
+const GONE: u16 = 410;
+
+pub struct Watch<'a> {
+    pub connector: Connector,
+    pub namespace: &'a Namespace,
+    pub labels: Option<String>,
+    pub fields: Option<String>,
+    pub term: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "O: DeserializeOwned")]
+struct Page<O> {
+    metadata: Metadata,
+    #[serde(deserialize_with = "null_as_empty")]
+    items: Vec<O>,
+}
+
+impl Watch<'_> {
+    /// Each object is cut down by `keep` as soon as it is read.
+    pub async fn run<O: Object, T>(mut self, keep: impl Fn(O) -> T, updates: mpsc::Sender<Update<T>>) -> Infallible {
+        let permission = format!(
+            "`list` and `watch` on `{}` ({} API group) in namespace `{}`",
+            O::PLURAL,
+            O::API_GROUP,
+            self.namespace
+        );
+        let mut backoff = Backoff::default();
+        loop {
+            let error = match self.connector.connect().await {
+                Ok(api) => match self.follow(&api, &keep, &updates, &mut backoff).await {
+                    // The server has forgotten our place, as after its restart. A new list cures that.
+                    Err(Fault::Refused { code: GONE, .. }) => None,
+                    Err(fault) => Some(api.explain(fault, &permission)),
+                },
+                Err(error) => Some(error),
+            };
+            if let Some(error) = error {
+                drop(updates.send(Update::Failed(error)).await);
+            }
+            backoff.wait().await;
+        }
+    }
+
+    async fn follow<O: Object, T>(
+        &self,
+        api: &Api,
+        keep: &impl Fn(O) -> T,
+        updates: &mpsc::Sender<Update<T>>,
+        backoff: &mut Backoff,
+    ) -> Result<Infallible, Fault> {
+        let request = Request::new(format!("{}/namespaces/{}/{}", O::API_PATH, self.namespace, O::PLURAL));
+        let (items, mut version) = self.list(api, &request, keep).await?;
+        let mut listed = Some(items);
+        let params = WatchParams {
+            label_selector: self.labels.clone(),
+            field_selector: self.fields.clone(),
+            timeout: Some(self.term),
+            ..WatchParams::default()
+        };
+        let term = Duration::from_secs(self.term.into());
+        let grace = term / 3;
+        loop {
+            let mut stream = api.open(request.watch(&params, &version)).await?;
+            let opened = Instant::now();
+            // The list waits until here, so that a right to list but not to watch never looks like success.
+            drop(updates.send(listed.take().map_or(Update::Alive, Update::Listed)).await);
+            loop {
+                let (mut line, mut rest) = (Vec::new(), (&mut stream).take(MOST_BYTES as u64));
+                let overdue = Instant::now().max(opened + term) + grace;
+                if timeout_at(overdue, rest.read_until(b'\n', &mut line)).await.map_err(|_| Fault::Silent)?? == 0 {
+                    break;
+                }
+                let update;
+                (update, version) = read_event(&line, keep)?;
+                if let Some(update) = update {
+                    drop(updates.send(update).await);
+                }
+            }
+            if opened.elapsed() > grace { backoff.reset() } else { backoff.wait().await }
+        }
+    }
+
+    async fn list<O: Object, T>(
+        &self,
+        api: &Api,
+        request: &Request,
+        keep: &impl Fn(O) -> T,
+    ) -> Result<(BTreeMap<Uid, T>, String), Fault> {
+        // With no resource version the list is current even from a server that lags, so time never runs backwards.
+        let mut params = ListParams {
+            label_selector: self.labels.clone(),
+            field_selector: self.fields.clone(),
+            limit: Some(PAGE),
+            ..ListParams::default()
+        };
+        let mut items = BTreeMap::new();
+        loop {
+            let page: Page<O> = api.fetch(request.list(&params)).await?;
+            items.extend(page.items.into_iter().map(|object| (object.metadata().uid.clone(), keep(object))));
+            if page.metadata.next_page.is_empty() {
+                return Ok((items, version_of(&page.metadata)?));
+            }
+            params.continue_token = Some(page.metadata.next_page);
+        }
+    }
+}
+
+/// One line of a watch: what it changes, and the resource version to go on from.
+pub fn read_event<O: Object, T>(line: &[u8], keep: &impl Fn(O) -> T) -> Result<(Option<Update<T>>, String), Fault> {
+    #[derive(Deserialize)]
+    struct Head {
+        r#type: String,
+    }
+    #[derive(Deserialize)]
+    struct Body<O> {
+        object: O,
+    }
+    #[derive(Deserialize)]
+    struct Bare {
+        metadata: Metadata,
+    }
+
+    match serde_json::from_slice::<Head>(line)?.r#type.as_str() {
+        "ADDED" | "MODIFIED" => {
+            let object = serde_json::from_slice::<Body<O>>(line)?.object;
+            let (uid, version) = (object.metadata().uid.clone(), version_of(object.metadata())?);
+            Ok((Some(Update::Put(uid, keep(object))), version))
+        }
+        "ERROR" => {
+            let status = serde_json::from_slice::<Body<Status>>(line)?.object;
+            Err(Fault::Refused { code: status.code, message: status.message })
+        }
+        kind => {
+            let metadata = serde_json::from_slice::<Body<Bare>>(line)?.object.metadata;
+            let version = version_of(&metadata)?;
+            Ok(((kind == "DELETED").then_some(Update::Removed(metadata.uid)), version))
+        }
+    }
+}
+
+/// A watch from no version would replay the present and miss deletions.
+fn version_of(metadata: &Metadata) -> Result<String, Fault> {
+    match metadata.resource_version.as_str() {
+        "" => Err(Fault::Garbled("it has no resourceVersion".into())),
+        version => Ok(version.into()),
+    }
+}
