@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use futures_util::{Stream, StreamExt, stream};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::burst::merge_bursts;
 use super::{Answer, Feed, SourceError};
 use crate::model::{BackendName, Listing};
 
@@ -35,6 +37,13 @@ pub trait Follower: Send {
     /// The next whole answer. The first call, and the first after an error, asks at once; the others wait for a
     /// change or for the next poll, a minute at most.
     fn next(&mut self) -> impl Future<Output = Result<Listing, SourceError>> + Send;
+}
+
+/// A follower that could not be set up says why, for ever.
+impl<F: Follower> Follower for Result<F, SourceError> {
+    async fn next(&mut self) -> Result<Listing, SourceError> {
+        self.as_mut().map_err(|error| error.clone())?.next().await
+    }
 }
 
 /// The way to report on one backend.
@@ -71,15 +80,34 @@ impl Outlet {
     }
 
     /// Reports each of `follower`'s answers for ever, and backs off after errors.
-    pub async fn follow(mut self, mut follower: impl Follower) {
-        let mut backoff = Backoff::default();
-        loop {
-            let outcome = follower.next().await;
-            let failed = outcome.is_err();
+    pub async fn follow(self, follower: impl Follower) {
+        self.report_all(answers(follower)).await;
+    }
+
+    /// Like `follow`, for a source that pushes the steps of a switch one by one.
+    pub async fn follow_merging(self, follower: impl Follower) {
+        self.report_all(merge_bursts(answers(follower))).await;
+    }
+
+    async fn report_all(mut self, answers: impl Stream<Item = Result<Listing, SourceError>>) {
+        let mut answers = std::pin::pin!(answers);
+        while let Some(outcome) = answers.next().await {
             self.report(outcome);
-            if failed { backoff.wait().await } else { backoff.reset() }
         }
     }
+}
+
+fn answers(follower: impl Follower) -> impl Stream<Item = Result<Listing, SourceError>> {
+    stream::unfold((follower, Backoff::default(), false), |(mut follower, mut backoff, failed)| async move {
+        if failed {
+            backoff.wait().await
+        } else {
+            backoff.reset()
+        }
+        let outcome = follower.next().await;
+        let failed = outcome.is_err();
+        Some((outcome, (follower, backoff, failed)))
+    })
 }
 
 /// Pauses that double from 0.1 s to 2.5 s, each stretched at random by up to as much again.

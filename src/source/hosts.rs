@@ -68,7 +68,7 @@ impl Entry {
         Self { place, state, name: None, weight: None, version: None }
     }
 
-    fn at(&self, address: Address, host: Option<&Label>) -> Endpoint {
+    pub fn at(&self, address: Address, host: Option<&Label>) -> Endpoint {
         let (name, version) = (self.name.clone(), self.version.clone());
         Endpoint { address, state: self.state, name, host: host.cloned(), weight: self.weight, version }
     }

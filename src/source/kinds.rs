@@ -4,24 +4,44 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Feed;
+use super::consul::ConsulConfig;
+use super::dns::DnsConfig;
 use super::file::FileConfig;
+use super::http::HttpConfig;
 use super::kubernetes::KubernetesConfig;
+use super::nomad::NomadConfig;
 
 /// Where a backend's endpoints come from.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SourceConfig {
     File(FileConfig),
+    Http(HttpConfig),
+    Dns(DnsConfig),
+    Consul(ConsulConfig),
+    Nomad(NomadConfig),
     Kubernetes(KubernetesConfig),
 }
 
-const FLAG_FORMS: &[&str] = &["file:PATH", "kubernetes:[NAMESPACE/]SERVICE[:PORT]"];
+const FLAG_FORMS: &[&str] = &[
+    "file:PATH",
+    "http:URL",
+    "dns:NAME[:PORT][@NAMESERVER]",
+    "consul:SERVICE[:TAG]",
+    "nomad:SERVICE[:TAG]",
+    "kubernetes:[NAMESPACE/]SERVICE[:PORT]",
+];
 
 impl SourceConfig {
     /// Reads the `KIND:VALUE` of `--source`.
     pub fn from_flag(flag: &str) -> Result<Self, String> {
         match flag.split_once(':') {
             Some(("file", path)) => FileConfig::from_flag(path).map(Self::File),
+            Some(("http" | "https", rest)) if rest.starts_with("//") => HttpConfig::from_flag(flag).map(Self::Http),
+            Some(("http", url)) => HttpConfig::from_flag(url).map(Self::Http),
+            Some(("dns", value)) => DnsConfig::from_flag(value).map(Self::Dns),
+            Some(("consul", value)) => ConsulConfig::from_flag(value).map(Self::Consul),
+            Some(("nomad", value)) => NomadConfig::from_flag(value).map(Self::Nomad),
             Some(("kubernetes", service)) => KubernetesConfig::from_flag(service).map(Self::Kubernetes),
             _ => Err(format!("unknown kind of source; write one of {}", FLAG_FORMS.join(", "))),
         }
@@ -31,6 +51,10 @@ impl SourceConfig {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::File(_) => "file",
+            Self::Http(_) => "http",
+            Self::Dns(_) => "dns",
+            Self::Consul(_) => "consul",
+            Self::Nomad(_) => "nomad",
             Self::Kubernetes(_) => "kubernetes",
         }
     }
@@ -44,6 +68,10 @@ impl SourceConfig {
     pub async fn run(self, feed: Feed) {
         match self {
             Self::File(config) => config.run(feed).await,
+            Self::Http(config) => config.run(feed).await,
+            Self::Dns(config) => config.run(feed).await,
+            Self::Consul(config) => config.run(feed).await,
+            Self::Nomad(config) => config.run(feed).await,
             Self::Kubernetes(config) => config.run(feed).await,
         }
     }

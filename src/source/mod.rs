@@ -1,17 +1,26 @@
 //! Endpoint sources. Each hands the agent whole snapshots or errors, through a [`Feed`].
 
+mod burst;
 pub mod client;
+mod consul;
+mod dns;
 pub mod document;
 mod feed;
 mod file;
 mod follow;
+mod hashicorp;
 mod hosts;
+mod http;
 mod interval;
 mod kinds;
 mod kubernetes;
 pub mod limits;
+mod nomad;
 mod offload;
+#[cfg(test)]
+mod testing;
 mod text;
+mod weights;
 
 pub use feed::{Answer, Feed, Mailbox, News, Proven, SourceError};
 pub use follow::{Backoff, Follower, Outlet, each_backend};

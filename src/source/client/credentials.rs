@@ -1,5 +1,6 @@
 //! Certificates and tokens. Their files are read again for each request, so they may rotate.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use reqwest::header::HeaderValue;
@@ -15,7 +16,7 @@ use crate::source::{Feed, SourceError};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Tls {
-    /// PEM certificates to trust, in place of the system's.
+    /// A file or a folder of PEM certificates to trust, in place of the system's.
     pub ca_file: Option<PathBuf>,
     /// The agent's PEM certificate, for servers that ask for one. It may hold the key too.
     pub cert_file: Option<PathBuf>,
@@ -61,7 +62,7 @@ impl Tls {
         let load = |key, path: &Option<PathBuf>| path.as_deref().map(|path| read(key, path)).transpose();
         let key = load("tls.key_file", &self.key_file)?.unwrap_or_default();
         let identity = load("tls.cert_file", &self.cert_file)?.map(|certificate| [certificate, key].join(&b'\n'));
-        Ok(Pems { authorities: load("tls.ca_file", &self.ca_file)?, identity })
+        Ok(Pems { authorities: self.ca_file.as_deref().map(read_authorities).transpose()?, identity })
     }
 }
 
@@ -82,6 +83,12 @@ impl Pems {
     }
 }
 
+fn read_authorities(path: &Path) -> Result<Vec<u8>, SourceError> {
+    let Ok(folder) = path.read_dir() else { return read("tls.ca_file", path) };
+    let files: BTreeSet<PathBuf> = folder.flatten().map(|entry| entry.path()).filter(|path| path.is_file()).collect();
+    Ok(files.iter().map(|path| read("tls.ca_file", path)).collect::<Result<Vec<_>, _>>()?.join(&b'\n'))
+}
+
 fn read(key: &str, path: &Path) -> Result<Vec<u8>, SourceError> {
     const LARGEST: u64 = 4 << 20;
     let bytes = std::fs::metadata(path).and_then(|file| match file.is_file() && file.len() <= LARGEST {
@@ -89,6 +96,11 @@ fn read(key: &str, path: &Path) -> Result<Vec<u8>, SourceError> {
         false => Err(std::io::Error::other("it is not a regular file of at most 4 MiB")),
     });
     bytes.map_err(|error| SourceError::new(format!("cannot read {}: {error}; check `{key}`", path.display())))
+}
+
+/// The text of the file that the config's `key` names. It blocks.
+pub fn read_secret(key: &str, path: &Path) -> Result<SecretString, SourceError> {
+    Ok(encoding_rs::UTF_8.decode(&read(key, path)?).0.trim().into())
 }
 
 /// A secret for the `Authorization` header, after a prefix such as `Bearer `.
@@ -111,7 +123,7 @@ impl Token {
         let (prefix, secret, origin) = match self {
             Self::Given { prefix, secret } => (prefix, secret.expose_secret().to_owned(), "the environment".into()),
             Self::File { prefix, path } => {
-                let secret = encoding_rs::UTF_8.decode(&read("token_file", path)?).0.into_owned();
+                let secret = read_secret("token_file", path)?.expose_secret().to_owned();
                 (prefix, secret, path.display().to_string())
             }
         };

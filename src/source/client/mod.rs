@@ -4,6 +4,7 @@ mod credentials;
 mod reply;
 mod server;
 
+use std::collections::HashMap;
 use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -16,7 +17,7 @@ use tokio::sync::Mutex;
 use url::Url;
 
 use self::credentials::Pems;
-pub use self::credentials::{Tls, Token};
+pub use self::credentials::{Tls, Token, read_secret};
 pub use self::reply::Reply;
 pub use self::server::ServerUrl;
 use super::{SourceError, offload};
@@ -25,13 +26,14 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A long poll is silent, so only these probes notice a server that went away without a word.
 const KEEPALIVE: Duration = Duration::from_secs(5);
 
-/// A GET.
+/// A GET, or with `json` a POST.
 #[derive(Clone, Debug)]
 pub struct Request {
     /// Segments to add to the server's URL. They are escaped.
     pub path: Vec<String>,
     pub query: Vec<(&'static str, String)>,
     pub headers: HeaderMap,
+    pub json: Option<serde_json::Value>,
     /// For each server: until the whole answer with `get`, until its head with `open`.
     pub timeout: Duration,
     /// The parameters that make it a long poll, and the time that they add. After a failure they are left out.
@@ -41,7 +43,14 @@ pub struct Request {
 impl Request {
     pub fn new(path: &[&str]) -> Self {
         let path = path.iter().map(|&segment| segment.to_owned()).collect();
-        Self { path, query: Vec::new(), headers: HeaderMap::new(), timeout: Duration::from_secs(10), long_poll: None }
+        Self {
+            path,
+            query: Vec::new(),
+            headers: HeaderMap::new(),
+            json: None,
+            timeout: Duration::from_secs(10),
+            long_poll: None,
+        }
     }
 
     pub fn query(mut self, key: &'static str, value: impl Into<String>) -> Self {
@@ -54,13 +63,13 @@ impl Request {
 #[derive(Clone)]
 pub struct Client {
     servers: Arc<[ServerUrl]>,
+    current: Arc<AtomicUsize>,
     shared: Arc<Shared>,
 }
 
 struct Shared {
     tls: Tls,
     token: Option<Token>,
-    current: AtomicUsize,
     pools: Mutex<Pools>,
 }
 
@@ -68,18 +77,18 @@ struct Shared {
 #[derive(Default)]
 struct Pools {
     pems: Arc<Pems>,
-    by_origin: std::collections::HashMap<String, reqwest::Client>,
+    by_origin: HashMap<String, reqwest::Client>,
 }
 
 impl Client {
     pub fn new(servers: Vec<ServerUrl>, tls: Tls, token: Option<Token>) -> Self {
-        let shared = Shared { tls, token, current: AtomicUsize::new(0), pools: Mutex::default() };
-        Self { servers: servers.into(), shared: Arc::new(shared) }
+        let shared = Shared { tls, token, pools: Mutex::default() };
+        Self { servers: servers.into(), current: Arc::default(), shared: Arc::new(shared) }
     }
 
     /// The same connections and credentials for other URLs.
     pub fn with_servers(&self, servers: Vec<ServerUrl>) -> Self {
-        Self { servers: servers.into(), shared: self.shared.clone() }
+        Self { servers: servers.into(), current: Arc::default(), shared: self.shared.clone() }
     }
 
     /// The whole answer of the first server that gives one, of any status but 5xx and 429.
@@ -94,7 +103,7 @@ impl Client {
 
     /// Moves on to the next server, after an answer that was of no use.
     pub fn try_another(&self) {
-        self.shared.current.fetch_add(1, Ordering::Relaxed);
+        self.current.fetch_add(1, Ordering::Relaxed);
     }
 
     async fn first_answer<T, F: Future<Output = Result<T, SourceError>>>(
@@ -103,19 +112,28 @@ impl Client {
         take: impl Fn(Response, String, Option<HeaderValue>) -> F,
     ) -> Result<T, SourceError> {
         let authorization = self.refresh_credentials().await?;
-        let first = self.shared.current.load(Ordering::Relaxed);
+        let first = self.current.load(Ordering::Relaxed);
         let mut failures = Vec::new();
         for index in (0..self.servers.len()).map(|step| first.wrapping_add(step) % self.servers.len()) {
             let server = &self.servers[index];
             let (waiting, wait) = request.long_poll.clone().filter(|_| failures.is_empty()).unwrap_or_default();
             let attempt = async {
-                let mut call = self.pool(server).await?.get(self.url(server, request)?).query(&waiting);
-                call = call.headers(request.headers.clone());
+                let (pool, url) = (self.pool(server).await?, self.url(server, request)?);
+                let mut call = match &request.json {
+                    Some(body) => pool.post(url).json(body),
+                    None => pool.get(url),
+                };
+                call = call.query(&waiting).headers(request.headers.clone());
                 call = call.headers(authorization.iter().map(|value| (AUTHORIZATION, value.clone())).collect());
                 let response = call.send().await.map_err(|error| unreachable(server, error))?;
                 if response.status().is_server_error() || response.status() == StatusCode::TOO_MANY_REQUESTS {
                     let reply = Reply::read(response, server.to_string(), authorization.clone()).await?;
-                    return Err(reply.refusal("check that server's health"));
+                    let busy = reply.status == StatusCode::TOO_MANY_REQUESTS;
+                    return Err(reply.refusal(if busy {
+                        "raise its limit for one client"
+                    } else {
+                        "check its health"
+                    }));
                 }
                 take(response, server.to_string(), authorization.clone()).await
             };
@@ -123,7 +141,7 @@ impl Client {
             let failure = match tokio::time::timeout(patience, attempt).await {
                 Ok(Ok(answer)) => {
                     if !failures.is_empty() {
-                        self.shared.current.store(index, Ordering::Relaxed);
+                        self.current.store(index, Ordering::Relaxed);
                     }
                     return Ok(answer);
                 }

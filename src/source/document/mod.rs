@@ -101,7 +101,13 @@ fn yaml(text: &str) -> Result<Vec<Entry>, String> {
     };
     serde_saphyr::with_deserializer_from_str_with_options(text, options, |reader| Document::YAML.deserialize(reader))
         .map_err(|error| {
-            let message = error.to_string();
+            let mut message = error.to_string();
+            if message.contains("budget breached") || message.contains("limit exceeded") {
+                message = format!(
+                    "it is beyond the limits for YAML: {DEEPEST_YAML} levels, and {MOST_YAML_EVENTS} items with its \
+                     aliases written out; write it as a flat list"
+                );
+            }
             let Some(place) = error.location() else { return message };
             let cause = message.replace(&format!(" at line {}, column {}", place.line(), place.column()), "");
             format!("line {}: {cause}", place.line())

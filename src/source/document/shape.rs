@@ -161,7 +161,7 @@ impl<'de> Visitor<'de> for Item<'_> {
                 Key::Address => set_once(&mut place, map.next_value_seed(document.scalar(line::place))?)?,
                 Key::State => {
                     let given = map.next_value_seed(document.scalar(line::state))?;
-                    set_once(&mut state, Some(given.ok_or_else(|| Error::custom("the `state` is blank"))?))?;
+                    set_once(&mut state, Some(given.ok_or_else(|| Error::custom("this entry's `state` is blank"))?))?;
                 }
                 Key::Name => set_once(&mut name, map.next_value_seed(document.scalar(label))?)?,
                 Key::Weight => set_once(&mut weight, map.next_value_seed(document.scalar(read_weight))?)?,

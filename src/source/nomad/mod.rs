@@ -1,0 +1,185 @@
+//! Nomad's own services, joined with their allocations.
+
+mod join;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, future};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use self::join::{Allocation, Job, Join, Registration};
+use super::client::{Client, Request, ServerUrl, Tls};
+use super::hashicorp::{self, Access, BlockingQuery, Product, did_you_mean, or_default, variable};
+use super::{Feed, Follower, Hosts, SourceError, Text, each_backend};
+use crate::model::Listing;
+
+const NOMAD: Product = Product {
+    prefix: "NOMAD",
+    http_prefix: "NOMAD",
+    default_address: "127.0.0.1:4646",
+    index_header: "x-nomad-index",
+    permission_cure: "give a token with `read-job` in the service's namespace, in `token_file` or NOMAD_TOKEN",
+};
+
+/// A service with `provider = "nomad"`.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NomadConfig {
+    /// The service's name. `{backend}` stands for the backend's name.
+    service: Text,
+    /// Only the instances with this tag. With a tag that `canary_tags` lacks, canaries join once they are promoted.
+    tag: Option<Text>,
+    /// Default: NOMAD_NAMESPACE, or `default`.
+    namespace: Option<Text>,
+    /// Default: NOMAD_REGION, or that of the Nomad agent.
+    region: Option<Text>,
+    /// Nomad's agents. The next is asked when one fails. Default: NOMAD_ADDR, or the local agent.
+    #[serde(default)]
+    urls: Vec<ServerUrl>,
+    /// A file with an ACL token, read again for each request. Default: the token in NOMAD_TOKEN.
+    token_file: Option<PathBuf>,
+    #[serde(default, deserialize_with = "Tls::checked")]
+    tls: Tls,
+}
+
+impl NomadConfig {
+    pub fn from_flag(value: &str) -> Result<Self, String> {
+        hashicorp::from_flag(value)
+    }
+
+    pub async fn run(self, feed: Feed) {
+        let access = Access { urls: &self.urls, token_file: self.token_file.as_deref(), tls: &self.tls };
+        let client = access.client(&NOMAD, &feed);
+        each_backend(feed, |outlet| {
+            let setting =
+                |key: &Option<Text>, name| key.as_ref().map(|key| outlet.fill(key)).or_else(|| variable(name));
+            let watcher = client.clone().map(|client| Watcher {
+                api: Api { client, region: setting(&self.region, "NOMAD_REGION") },
+                namespace: setting(&self.namespace, "NOMAD_NAMESPACE").unwrap_or_else(|| "default".into()),
+                join: Join::new(outlet.fill(&self.service), self.tag.as_ref().map(|tag| outlet.fill(tag))),
+                hosts: Hosts::default(),
+                watches: None,
+            });
+            outlet.follow_merging(watcher)
+        })
+        .await;
+    }
+}
+
+/// A blocking query as a stream, so that it stays open while another one answers.
+type Watch<T> = BoxStream<'static, Result<Vec<T>, SourceError>>;
+
+struct Api {
+    client: Client,
+    region: Option<String>,
+}
+
+impl Api {
+    fn query(&self, namespace: &str, path: &[&str]) -> BlockingQuery {
+        let mut request = Request::new(path).query("namespace", namespace);
+        request.query.extend(self.region.clone().map(|region| ("region", region)));
+        BlockingQuery::new(self.client.clone(), &NOMAD, request)
+    }
+
+    fn watch<T: DeserializeOwned + Send + 'static>(&self, namespace: &str, path: &[&str]) -> Watch<T> {
+        let answers = stream::unfold(self.query(namespace, path), |mut query| async {
+            let list = async { query.next().await?.json::<Option<Vec<T>>>().await }.await;
+            Some((list.map(Option::unwrap_or_default), query))
+        });
+        answers.boxed()
+    }
+}
+
+async fn next_of<T>(watch: &mut Watch<T>) -> Result<Vec<T>, SourceError> {
+    watch.next().await.unwrap_or_else(|| Err(SourceError::new("the watch on Nomad ended")))
+}
+
+struct Watches {
+    registrations: Watch<Registration>,
+    allocations: BTreeMap<Job, Watch<Allocation>>,
+}
+
+struct Watcher {
+    api: Api,
+    namespace: String,
+    join: Join,
+    hosts: Hosts,
+    /// Empty at the start and after an error.
+    watches: Option<Watches>,
+}
+
+impl Follower for Watcher {
+    async fn next(&mut self) -> Result<Listing, SourceError> {
+        let mut watches = match self.watches.take() {
+            Some(watches) => self.await_change(watches).await?,
+            None => {
+                let mut registrations = self.api.watch(&self.namespace, &["v1", "service", &self.join.service]);
+                self.join.set_registrations(next_of(&mut registrations).await?);
+                Watches { registrations, allocations: BTreeMap::new() }
+            }
+        };
+        let jobs = self.join.jobs();
+        watches.allocations.retain(|job, _| jobs.contains(job));
+        for job in jobs {
+            if !watches.allocations.contains_key(&job) {
+                let mut watch = self.api.watch(&job.namespace, &["v1", "job", &job.id, "allocations"]);
+                self.join.set_allocations(&job, next_of(&mut watch).await?);
+                watches.allocations.insert(job, watch);
+            }
+        }
+        let (entries, mut warning) = self.join.entries();
+        if entries.is_empty() && warning.is_none() {
+            warning = Some(self.no_such_service().await);
+        }
+        let mut listing = self.hosts.resolve(&entries).await?;
+        listing.warning = warning.map(Into::into).or(listing.warning);
+        self.watches = Some(watches);
+        Ok(listing)
+    }
+}
+
+impl Watcher {
+    async fn await_change(&mut self, mut watches: Watches) -> Result<Watches, SourceError> {
+        let of_any_job = async {
+            if watches.allocations.is_empty() {
+                return future::pending().await;
+            }
+            let each = watches.allocations.iter_mut();
+            future::select_all(each.map(|(job, watch)| Box::pin(async move { (job, next_of(watch).await) }))).await.0
+        };
+        tokio::select! {
+            (job, allocations) = of_any_job => self.join.set_allocations(job, allocations?),
+            registrations = next_of(&mut watches.registrations) => self.join.set_registrations(registrations?),
+        }
+        Ok(watches)
+    }
+
+    async fn no_such_service(&mut self) -> String {
+        #[derive(Deserialize)]
+        struct Namespace {
+            #[serde(rename = "Services", deserialize_with = "or_default")]
+            services: Vec<Service>,
+        }
+
+        #[derive(Deserialize)]
+        struct Service {
+            #[serde(rename = "ServiceName")]
+            name: String,
+        }
+
+        let all: Vec<Namespace> =
+            self.api.query(&self.namespace, &[]).aside(&["v1", "services"]).await.unwrap_or_default();
+        let names = all.iter().flat_map(|namespace| &namespace.services).map(|service| service.name.as_str());
+        format!(
+            "Nomad lists no service `{}`{} in the namespace `{}`; check both names, and that the job's service has \
+             `provider = \"nomad\"`",
+            self.join.service,
+            did_you_mean(&self.join.service, names),
+            self.namespace
+        )
+    }
+}
