@@ -9,6 +9,7 @@ use super::dns::DnsConfig;
 use super::file::FileConfig;
 use super::http::HttpConfig;
 use super::kubernetes::KubernetesConfig;
+use super::marathon::{self, MarathonConfig};
 use super::nomad::NomadConfig;
 
 /// Where a backend's endpoints come from.
@@ -21,6 +22,7 @@ pub enum SourceConfig {
     Consul(ConsulConfig),
     Nomad(NomadConfig),
     Kubernetes(KubernetesConfig),
+    Marathon(MarathonConfig),
 }
 
 const FLAG_FORMS: &[&str] = &[
@@ -30,6 +32,7 @@ const FLAG_FORMS: &[&str] = &[
     "consul:SERVICE[:TAG]",
     "nomad:SERVICE[:TAG]",
     "kubernetes:[NAMESPACE/]SERVICE[:PORT]",
+    "marathon:URL[,URL][#APP]",
 ];
 
 impl SourceConfig {
@@ -43,6 +46,7 @@ impl SourceConfig {
             Some(("consul", value)) => ConsulConfig::from_flag(value).map(Self::Consul),
             Some(("nomad", value)) => NomadConfig::from_flag(value).map(Self::Nomad),
             Some(("kubernetes", service)) => KubernetesConfig::from_flag(service).map(Self::Kubernetes),
+            Some(("marathon", urls)) => MarathonConfig::from_flag(urls).map(Self::Marathon),
             _ => Err(format!("unknown kind of source; write one of {}", FLAG_FORMS.join(", "))),
         }
     }
@@ -56,12 +60,18 @@ impl SourceConfig {
             Self::Consul(_) => "consul",
             Self::Nomad(_) => "nomad",
             Self::Kubernetes(_) => "kubernetes",
+            Self::Marathon(_) => "marathon",
         }
     }
 
     /// Another tool writes the servers of this source's backends, so `servers = "auto"` means `declared`.
     pub fn implies_declared(&self) -> bool {
-        false
+        matches!(self, Self::Marathon(config) if config.is_beside_marathon_lb())
+    }
+
+    /// How to raise the socket's level, where another tool writes haproxy.cfg.
+    pub fn admin_level_cure(&self) -> Option<&'static str> {
+        self.implies_declared().then_some(marathon::ADMIN_LEVEL_CURE)
     }
 
     /// Follows the source for every backend of `feed`, through every error, until the future is dropped.
@@ -73,6 +83,7 @@ impl SourceConfig {
             Self::Consul(config) => config.run(feed).await,
             Self::Nomad(config) => config.run(feed).await,
             Self::Kubernetes(config) => config.run(feed).await,
+            Self::Marathon(config) => config.run(feed).await,
         }
     }
 }

@@ -15,6 +15,7 @@ mod interval;
 mod kinds;
 mod kubernetes;
 pub mod limits;
+pub mod marathon;
 mod nomad;
 mod offload;
 #[cfg(test)]

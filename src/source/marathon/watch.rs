@@ -1,0 +1,106 @@
+//! Keeps Marathon's list of apps current: its events say when to ask again, and a poll covers for lost ones.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::MarathonConfig;
+use super::catalog::{Catalog, History};
+use super::connection::Connection;
+use super::templates::Templates;
+use crate::source::client::causes;
+use crate::source::{Backoff, Feed, SourceError};
+
+pub const POLL: Duration = Duration::from_secs(30);
+const POLL_WITHOUT_EVENTS: Duration = Duration::from_secs(3);
+/// A burst of events costs Marathon one listing in this time, or in twice the time that a listing takes.
+const LEAST_PAUSE: Duration = Duration::from_millis(50);
+/// Marathon sends a blank line every few seconds.
+const LONGEST_SILENCE: Duration = Duration::from_secs(90);
+/// A stream that ends sooner than this did not work.
+const SHORTEST_STREAM: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, Default)]
+pub struct Latest {
+    /// The last good answer.
+    pub catalog: Option<Arc<Catalog>>,
+    pub error: Option<SourceError>,
+}
+
+pub async fn run(config: &MarathonConfig, feed: &Feed, publish: watch::Sender<Latest>) {
+    let connection = Connection::new(config, feed);
+    let templates_dir = feed.path(config.templates_dir.as_deref().unwrap_or("/marathon-lb/templates".as_ref()));
+    let changed = Notify::new();
+    let (attach, mut attached) = watch::channel(false);
+    let mut backends = feed.backends.clone();
+
+    let list = async {
+        let (mut history, mut backoff) = (History::default(), Backoff::default());
+        loop {
+            let start = Instant::now();
+            backends.mark_unchanged();
+            let poll = if *attached.borrow_and_update() { POLL } else { POLL_WITHOUT_EVENTS };
+            match connection.apps().await {
+                Ok(apps) => {
+                    let catalog = history.catalog(apps, Templates::read(&templates_dir).await, Timestamp::now());
+                    publish.send_replace(Latest { catalog: Some(Arc::new(catalog)), error: None });
+                    backoff.reset();
+                }
+                Err(error) => {
+                    publish.send_modify(|latest| latest.error = Some(error));
+                    backoff.wait().await;
+                    continue;
+                }
+            }
+            let earliest = start + LEAST_PAUSE.max(2 * start.elapsed());
+            tokio::select! {
+                () = changed.notified() => {}
+                () = sleep(poll) => {}
+                // Events were missed while the stream was down.
+                Ok(()) = attached.changed() => {}
+                // marathon-lb has seen a new app first.
+                Ok(()) = backends.changed() => {}
+            }
+            sleep_until(earliest).await;
+        }
+    };
+    tokio::join!(list, listen(&connection, &changed, &attach));
+}
+
+async fn listen(connection: &Connection, changed: &Notify, attach: &watch::Sender<bool>) {
+    let (mut backoff, mut complaint) = (Backoff::default(), None);
+    loop {
+        let start = Instant::now();
+        let error = relay(connection, changed, attach).await.err();
+        attach.send_if_modified(|attached| std::mem::replace(attached, false));
+        if start.elapsed() >= SHORTEST_STREAM && error.is_none() {
+            backoff.reset();
+        }
+        if let Some(error) = error.as_ref().filter(|_| error != complaint) {
+            tracing::warn!(%error, "no events from Marathon; asking it every {POLL_WITHOUT_EVENTS:?} meanwhile");
+        }
+        complaint = error;
+        backoff.wait().await;
+    }
+}
+
+/// An event only says that it is time to ask again, so its text, which can run to megabytes, is not kept or parsed.
+async fn relay(connection: &Connection, changed: &Notify, attach: &watch::Sender<bool>) -> Result<(), SourceError> {
+    let mut stream = connection.events().await?;
+    attach.send_replace(true);
+    while let Ok(chunk) = timeout(LONGEST_SILENCE, stream.chunk()).await {
+        match chunk {
+            Ok(Some(bytes)) if bytes.trim_ascii().is_empty() => {}
+            Ok(Some(_)) => changed.notify_one(),
+            Ok(None) => break,
+            Err(error) => {
+                tracing::debug!(error = causes(error), "Marathon's event stream broke off");
+                break;
+            }
+        }
+    }
+    Ok(())
+}
