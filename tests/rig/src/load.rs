@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -11,6 +12,9 @@ use crate::client::{Client, Outcome};
 use crate::wait::until;
 
 const NEWCOMER_THREADS: u32 = 4;
+
+/// Even a test that hangs stops sending.
+const LONGEST_RUN: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug)]
 pub struct Sample {
@@ -102,20 +106,32 @@ impl Load {
         })
     }
 
+    /// `count` users at a time. Each clicks every `pause`, leaves after some number of clicks, and makes way for a new one.
+    pub fn visitors(front: SocketAddr, count: usize, pause: Duration, clicks: RangeInclusive<u32>) -> Self {
+        let mut clicks_left = 0;
+        Self::start(vec![Client::new(front); count], "/", pause, move |client| {
+            if clicks_left == 0 {
+                (*client, clicks_left) = (client.stranger(), fastrand::u32(clicks.clone()));
+            }
+            clicks_left -= 1;
+        })
+    }
+
     fn start(
         clients: Vec<Client>,
         path: &str,
         pause: Duration,
-        prepare: impl Fn(&mut Client) + Clone + Send + 'static,
+        prepare: impl FnMut(&mut Client) + Clone + Send + 'static,
     ) -> Self {
         let mut load = Self { samples: Arc::default(), stopping: Arc::default(), threads: Vec::new() };
         let count = clients.len() as u32;
         for (place, mut client) in (0..).zip(clients) {
             let (samples, stopping) = (load.samples.clone(), load.stopping.clone());
-            let (path, prepare) = (path.to_owned(), prepare.clone());
+            let (path, mut prepare) = (path.to_owned(), prepare.clone());
             load.threads.push(thread::spawn(move || {
                 thread::park_timeout(pause * place / count);
-                while !stopping.load(Ordering::Relaxed) {
+                let began = Instant::now();
+                while !stopping.load(Ordering::Relaxed) && began.elapsed() < LONGEST_RUN {
                     prepare(&mut client);
                     let sample = take_sample(&mut client, &path);
                     let rest = pause.saturating_sub(sample.took);
