@@ -1,3 +1,19 @@
 //! The drainward binary beside real HAProxy, judged by what clients see.
 
+mod bad_socket;
+mod bad_sources;
+mod by_hand;
+mod commands;
+mod crashes;
+mod deploy;
+mod draining;
+mod examples;
+mod floor;
+mod lab;
+mod mistakes;
+mod operator;
+mod reloads;
 mod rig;
+mod stickiness;
+mod waiting;
+mod ways_in;

@@ -48,8 +48,8 @@ pub(crate) fn bound_socket(address: SocketAddr) -> std::io::Result<OwnedFd> {
     Ok(socket)
 }
 
-/// Start a test with `if !in_own_network() { return; }`. It runs the test again in a new network namespace, where
-/// this returns true and loopback is up, and passes or fails with that run.
+/// Start a test with `if !in_own_network() { return; }`. It runs the test again with a network and mounts of its own,
+/// where this returns true and loopback is up, and passes or fails with that run.
 #[track_caller]
 pub fn in_own_network() -> bool {
     if env::var_os(IN_NAMESPACE).is_some() {
@@ -59,7 +59,8 @@ pub fn in_own_network() -> bool {
     if require_tool("ip", "install iproute2").is_none() {
         return false;
     }
-    let flags: &[&str] = if geteuid().is_root() { &["--net"] } else { &["--net", "--map-root-user"] };
+    let flags: &[&str] =
+        if geteuid().is_root() { &["--net", "--mount"] } else { &["--net", "--mount", "--map-root-user"] };
     if !Command::new("unshare").args(flags).arg("true").output().is_ok_and(|tried| tried.status.success()) {
         skip("this user cannot make a network namespace", "run as root, or allow unprivileged user namespaces");
         return false;

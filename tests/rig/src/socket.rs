@@ -19,9 +19,14 @@ pub(crate) fn ask_master(socket: &Path, command: &str) -> io::Result<String> {
     reply(stream)
 }
 
-fn open_and_send(socket: &Path, command: &str) -> io::Result<UnixStream> {
-    let mut stream = UnixStream::connect(socket)?;
+fn connect(socket: &Path) -> io::Result<UnixStream> {
+    let stream = UnixStream::connect(socket)?;
     stream.set_read_timeout(Some(Duration::from_secs(10)))?;
+    Ok(stream)
+}
+
+fn open_and_send(socket: &Path, command: &str) -> io::Result<UnixStream> {
+    let mut stream = connect(socket)?;
     stream.write_all(format!("{command}\n").as_bytes())?;
     Ok(stream)
 }
@@ -89,23 +94,25 @@ impl Row {
 }
 
 /// A connection that stays open, and so stays with one worker.
-pub(crate) struct Session(UnixStream);
+pub struct Session(UnixStream);
 
 impl Session {
-    pub(crate) fn open(socket: &Path) -> io::Result<Self> {
-        let mut session = Self(open_and_send(socket, "prompt")?);
-        session.read_to_prompt()?;
+    pub fn open(socket: &Path) -> io::Result<Self> {
+        let mut session = Self::connect(socket)?;
+        session.ask("prompt")?;
         Ok(session)
     }
 
-    pub(crate) fn ask(&mut self, command: &str) -> io::Result<String> {
-        self.0.write_all(format!("{command}\n").as_bytes())?;
-        self.read_to_prompt()
+    /// The first command has to be `prompt`.
+    pub(crate) fn connect(socket: &Path) -> io::Result<Self> {
+        connect(socket).map(Self)
     }
 
-    fn read_to_prompt(&mut self) -> io::Result<String> {
+    /// The reply, up to and including the next prompt.
+    pub fn ask(&mut self, command: &str) -> io::Result<String> {
+        self.0.write_all(format!("{command}\n").as_bytes())?;
         let (mut reply, mut buffer) = (Vec::new(), [0; 4096]);
-        while !reply.ends_with(b"> ") {
+        while !reply.ends_with(b"\n> ") {
             match self.0.read(&mut buffer)? {
                 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
                 count => reply.extend(&buffer[..count]),
