@@ -127,7 +127,11 @@ impl Client {
                 call = call.headers(authorization.iter().map(|value| (AUTHORIZATION, value.clone())).collect());
                 let response = call.send().await.map_err(|error| unreachable(server, error))?;
                 if response.status().is_server_error() || response.status() == StatusCode::TOO_MANY_REQUESTS {
-                    let reply = Reply::read(response, server.to_string(), authorization.clone()).await?;
+                    let mut reply = Reply::read(response, server.to_string(), authorization.clone()).await?;
+                    // The server's words may repeat a secret that is in the URL.
+                    if server.url().query().is_some() || server.url().password().is_some() {
+                        reply.body.clear();
+                    }
                     let busy = reply.status == StatusCode::TOO_MANY_REQUESTS;
                     return Err(reply.refusal(if busy {
                         "raise its limit for one client"
