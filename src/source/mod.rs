@@ -20,6 +20,8 @@ mod nomad;
 mod offload;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
 mod text;
 mod weights;
 

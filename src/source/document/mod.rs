@@ -30,6 +30,9 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Entry>, String> {
     let entries = match significant_lines(&text).next() {
         None => Err("it is blank, as a half-written one would be; write `endpoints: []` for an empty list".into()),
         Some((_, first)) if first.starts_with('<') => Err("it is HTML or XML, not a list of endpoints".into()),
+        Some((number, first)) if first.starts_with(['/', ';', '`']) => {
+            Err(format!("line {number}: this is no part of a list; remove it, or start it with # as a comment"))
+        }
         Some((_, first)) => reader_for(first)(&text),
     };
     entries.map_err(|error| printable(&error))

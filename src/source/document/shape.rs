@@ -192,7 +192,7 @@ fn label(text: &str) -> Result<Label, String> {
 }
 
 fn read_weight(text: &str) -> Result<Weight, String> {
-    text.parse().ok().and_then(Weight::new).ok_or_else(|| {
+    text.strip_suffix(".0").unwrap_or(text).parse().ok().and_then(Weight::new).ok_or_else(|| {
         format!("`{}` is not a weight; give 1 to 256, or the state `terminating` to drain a server", printable(text))
     })
 }
@@ -261,6 +261,14 @@ impl<'de, T> Visitor<'de> for Scalar<T> {
 
     fn visit_i64<E: Error>(self, number: i64) -> Result<Option<T>, E> {
         self.visit_str(&number.to_string())
+    }
+
+    /// Some programs write every number so. Any other fraction may have lost digits, as version `1.10` does.
+    fn visit_f64<E: Error>(self, number: f64) -> Result<Option<T>, E> {
+        if number.fract() != 0.0 {
+            return Err(E::custom(format!("{number} is not a whole number; put a version in quotes")));
+        }
+        self.visit_str(&format!("{number:.1}"))
     }
 
     fn visit_some<D: Deserializer<'de>>(self, deserializer: D) -> Result<Option<T>, D::Error> {

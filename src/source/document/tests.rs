@@ -18,6 +18,8 @@ fn every_format_gives_every_field() {
         "---\n- address: 10.0.0.1:80\n  name:\n- address: '[fd00::2]:80'\n  State: Terminating\n  name: b\n  weight: '5'\n  version: 2",
         "x-old: &old { state: terminating, version: 2 }\nendpoints: [10.0.0.1:80, { <<: *old, address: '[fd00::2]:80', name: b, weight: 5 }]",
         r#"["10.0.0.1:80", {"address": "[fd00::2]:80", "state": "terminating", "name": "b", "weight": 5, "version": 2},]"#,
+        r#"["10.0.0.1:80", {"address": "[fd00::2]:80", "state": "terminating", "name": "b", "weight": 5.0, "version": 2}]"#,
+        "# JSON\n[\"10.0.0.1:80\", {address: '[fd00::2]:80', state: terminating, name: b, weight: 5, version: 2}]",
         "endpoints = ['10.0.0.1:80', { address = '[fd00::2]:80', state = 'terminating', name = 'b', weight = 5, version = '2' }]",
     ] {
         assert_eq!(read(text), ["10.0.0.1:80 Ready", "[fd00::2]:80 Terminating b weight=5 version=2"], "{text}");
@@ -66,6 +68,8 @@ fn an_error_names_the_line_and_the_cause() {
         ("{\"endpoints\": [\n\"a:1\"\n\"b:1\"]}", "line 3: expected `,` or `]`"),
         ("[\"a\\u001b[2J:80\"]", "line 1: `a\\u{1b}[2J` is neither"),
         ("[[endpoints]]\naddress = 'a:1'\nweight = 300\n", "line 3: `300` is not a weight"),
+        ("// web\n[]", "line 1: this is no part of a list"),
+        ("[{\"address\": \"a:1\", \"version\": 1.10}]", "line 1: 1.1 is not a whole number"),
         ("<html>Bad gateway</html>", "it is HTML"),
     ] {
         assert!(refusal(text).starts_with(start), "{text}: {}", refusal(text));

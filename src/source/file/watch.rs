@@ -24,6 +24,23 @@ pub enum Change {
     Touched,
 }
 
+impl Change {
+    /// `None` for an event that is no news.
+    fn after(self, event: EventKind) -> Option<Self> {
+        Some(match event {
+            EventKind::Modify(ModifyKind::Name(RenameMode::Both)) => return None,
+            EventKind::Modify(ModifyKind::Name(RenameMode::To)) => Self::Replaced,
+            EventKind::Modify(ModifyKind::Data(_)) if cfg!(target_os = "linux") => Self::Writing,
+            // A `chmod` says nothing of whether the writer is done.
+            EventKind::Modify(ModifyKind::Metadata(_)) => self,
+            // Many writers rename first and close afterwards.
+            EventKind::Access(AccessKind::Close(AccessMode::Write)) if self == Self::Replaced => self,
+            EventKind::Access(kind) if kind != AccessKind::Close(AccessMode::Write) => return None,
+            _ => Self::Touched,
+        })
+    }
+}
+
 /// Who wants to hear of each path. The event thread takes this lock, so it is never held while calling the watcher.
 static LISTENERS: LazyLock<Mutex<Listeners>> = LazyLock::new(Mutex::default);
 static DIRECTORIES: LazyLock<Mutex<Directories>> = LazyLock::new(Mutex::default);
@@ -50,23 +67,10 @@ fn dispatch(event: notify::Result<Event>) {
     let Some(event) = event.ok().filter(|event| !event.need_rescan()) else {
         return listeners.by_path.values().flat_map(BTreeMap::values).for_each(|to| _ = to.send(Change::Touched));
     };
-    let change = match event.kind {
-        EventKind::Modify(ModifyKind::Name(RenameMode::Both)) => return,
-        EventKind::Modify(ModifyKind::Name(RenameMode::To)) => Change::Replaced,
-        EventKind::Modify(ModifyKind::Data(_)) if cfg!(target_os = "linux") => Change::Writing,
-        EventKind::Access(kind) if kind != AccessKind::Close(AccessMode::Write) => return,
-        _ => Change::Touched,
-    };
-    let only_metadata = matches!(event.kind, EventKind::Modify(ModifyKind::Metadata(_)));
     for path in event.paths {
         let Some(interested) = listeners.by_path.get(&path) else { continue };
         for listener in interested.values() {
-            // A `chmod` says nothing of whether the writer is done.
-            listener.send_modify(|last| {
-                if !(only_metadata && *last == Change::Writing) {
-                    *last = change;
-                }
-            });
+            listener.send_if_modified(|last| last.after(event.kind).map(|next| *last = next).is_some());
         }
         if matches!(event.kind, EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_))) {
             listeners.lost.insert(path);
@@ -197,5 +201,24 @@ impl Watch {
     pub fn is_being_written(&self) -> bool {
         let latest = self.changes.borrow();
         latest.has_changed() && *latest != Change::Replaced
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use notify::event::{DataChange, MetadataKind};
+
+    use super::*;
+
+    #[test]
+    fn only_a_rename_is_whole_at_once_and_only_a_close_ends_a_write() {
+        let rename = EventKind::Modify(ModifyKind::Name(RenameMode::To));
+        let write = EventKind::Modify(ModifyKind::Data(DataChange::Any));
+        let chmod = EventKind::Modify(ModifyKind::Metadata(MetadataKind::Any));
+        let close = EventKind::Access(AccessKind::Close(AccessMode::Write));
+        let after = |events: &[EventKind]| events.iter().try_fold(Change::Touched, |last, event| last.after(*event));
+        assert_eq!(after(&[rename, chmod, close]), Some(Change::Replaced));
+        assert_eq!(after(&[rename, write, chmod]), Some(Change::Writing));
+        assert_eq!(after(&[rename, write, close]), Some(Change::Touched));
     }
 }
