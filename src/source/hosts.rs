@@ -1,10 +1,12 @@
 //! Endpoints that are listed by host name, and their resolution.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout_at};
 
 use super::SourceError;
@@ -138,17 +140,24 @@ impl Hosts {
 }
 
 async fn look_up(name: Label, deadline: Instant) -> (Label, Result<Vec<IpAddr>, String>) {
-    let late = || Err("the resolver did not answer in time".to_owned());
-    // A lookup cannot be cancelled, so none is started that nobody would wait for.
-    if Instant::now() >= deadline {
-        return (name, late());
-    }
-    let ips = match timeout_at(deadline, tokio::net::lookup_host((name.as_str(), 1))).await {
-        Ok(Ok(found)) => Some(one_family(found.map(|socket| socket.ip())))
+    /// A lookup cannot be cancelled. Without this, a dead nameserver would take the threads that read files.
+    static THREADS: Semaphore = Semaphore::const_new(64);
+    let lookup = async {
+        // None is started that nobody would wait for.
+        let thread = THREADS.acquire().await.ok().filter(|_| Instant::now() < deadline)?;
+        let name = name.clone();
+        let blocking = move || {
+            let _thread = thread;
+            (name.as_str(), 1).to_socket_addrs()
+        };
+        spawn_blocking(blocking).await.ok()
+    };
+    let ips = match timeout_at(deadline, lookup).await.ok().flatten() {
+        Some(Ok(found)) => Some(one_family(found.map(|socket| socket.ip())))
             .filter(|ips| !ips.is_empty())
             .ok_or_else(|| "it has no address of a server".to_owned()),
-        Ok(Err(error)) => Err(error.to_string().replace("failed to lookup address information: ", "")),
-        Err(_) => late(),
+        Some(Err(error)) => Err(error.to_string().replace("failed to lookup address information: ", "")),
+        None => Err("the resolver did not answer in time".to_owned()),
     };
     (name, ips)
 }

@@ -3,6 +3,7 @@
 mod join;
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::path::PathBuf;
 
 use futures_util::stream::{self, BoxStream};
@@ -125,10 +126,10 @@ impl Follower for Watcher {
         let jobs = self.join.jobs();
         watches.allocations.retain(|job, _| jobs.contains(job));
         for job in jobs {
-            if !watches.allocations.contains_key(&job) {
+            if let Entry::Vacant(vacancy) = watches.allocations.entry(job.clone()) {
                 let mut watch = self.api.watch(&job.namespace, &["v1", "job", &job.id, "allocations"]);
                 self.join.set_allocations(&job, next_of(&mut watch).await?);
-                watches.allocations.insert(job, watch);
+                vacancy.insert(watch);
             }
         }
         let (entries, mut warning) = self.join.entries();
