@@ -45,17 +45,17 @@ const UNFINISHED_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 impl KubernetesConfig {
     pub async fn run(self, feed: Feed) {
-        match self.follow(feed, watch::TERM).await {}
+        match self.follow(feed).await {}
     }
 
-    async fn follow(&self, feed: Feed, term: u32) -> Infallible {
+    async fn follow(&self, feed: Feed) -> Infallible {
         let connector = Connector::new(self, &feed);
         let namespace = &self.find_namespace(&connector, &feed).await;
         let gatekeeper = self.readiness_gate.as_ref().map(|gate| {
             let (seat, trouble) = (Seat::take(namespace, gate), cell::Sender::default());
             Gatekeeper { connector: connector.clone(), namespace, gate, seat, trouble }
         });
-        let watch = |labels, fields| Watch { connector: connector.clone(), namespace, labels, fields, term };
+        let watch = |labels, fields| Watch { connector: connector.clone(), namespace, labels, fields };
         let ((slice_updates, slices), (pod_updates, pods)) = (mpsc::channel(BATCH), mpsc::channel(BATCH));
 
         let selector = self.service.fixed().map_or(SERVICE_LABEL.into(), |name| format!("{SERVICE_LABEL}={name}"));

@@ -23,7 +23,7 @@ use crate::source::Backoff;
 use crate::source::limits::MOST_BYTES;
 
 /// The server ends each watch after this many seconds, which is the sign that it is alive.
-pub const TERM: u32 = 30;
+const TERM: u32 = if cfg!(test) { 3 } else { 30 };
 /// A page is held whole while it is parsed, and a pod can take tens of kilobytes.
 const PAGE: u32 = 100;
 const GONE: u16 = 410;
@@ -33,7 +33,6 @@ pub struct Watch<'a> {
     pub namespace: &'a Namespace,
     pub labels: Option<String>,
     pub fields: Option<String>,
-    pub term: u32,
 }
 
 #[derive(Deserialize)]
@@ -83,10 +82,10 @@ impl Watch<'_> {
         let params = WatchParams {
             label_selector: self.labels.clone(),
             field_selector: self.fields.clone(),
-            timeout: Some(self.term),
+            timeout: Some(TERM),
             ..WatchParams::default()
         };
-        let term = Duration::from_secs(self.term.into());
+        let term = Duration::from_secs(TERM.into());
         let grace = term / 3;
         loop {
             let mut stream = api.open(request.watch(&params, &version)).await?;

@@ -1,15 +1,14 @@
 //! Faults that a real API server cannot be made to show.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
-use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::*;
-use crate::source::{Answer, Feed, Mailbox, News};
+use crate::source::testing::Running;
+use crate::source::{Answer, News};
 
 enum Reply {
     Whole(Value),
@@ -17,12 +16,11 @@ enum Reply {
     Mute,
 }
 
-/// The source, with watches of three seconds, against a server that gives these replies in turn.
+/// The source against a server that gives these replies in turn.
 struct Scripted {
     requests: Arc<Mutex<Vec<String>>>,
-    mailbox: Arc<Mailbox>,
-    bell: Arc<Notify>,
-    _parts: (tempfile::TempDir, [AbortOnDropHandle<()>; 2]),
+    running: Running,
+    _parts: (tempfile::TempDir, AbortOnDropHandle<()>),
 }
 
 impl Scripted {
@@ -35,40 +33,22 @@ impl Scripted {
             listener.local_addr().unwrap()
         );
         std::fs::write(dir.path().join("kubeconfig"), kubeconfig).unwrap();
-        let (requests, bell) = (Arc::<Mutex<Vec<String>>>::default(), Arc::<Notify>::default());
-        let mailbox = Arc::new(Mailbox::ringing(bell.clone()));
-        let feed = Feed {
-            config_dir: dir.path().into(),
-            backends: watch::channel(BTreeSet::from(["web".parse().unwrap()])).1,
-            proven: watch::channel(Default::default()).1,
-            mailbox: mailbox.clone(),
-        };
-        let config: KubernetesConfig = toml::from_str("kubeconfig = 'kubeconfig'").unwrap();
-        let source = tokio::spawn(async move { match config.follow(feed, 3).await {} });
-        let server = tokio::spawn(serve(listener, replies, requests.clone()));
-        Self { requests, mailbox, bell, _parts: (dir, [source, server].map(AbortOnDropHandle::new)) }
+        let requests = Arc::<Mutex<Vec<String>>>::default();
+        let server = AbortOnDropHandle::new(tokio::spawn(serve(listener, replies, requests.clone())));
+        let running = Running::start("kubernetes.kubeconfig = 'kubeconfig'", dir.path());
+        Self { requests, running, _parts: (dir, server) }
     }
 
     async fn news(&self) -> News {
-        loop {
-            tokio::time::timeout(Duration::from_secs(60), self.bell.notified()).await.expect("news");
-            if let Some((_, news)) = self.mailbox.take().pop_first() {
-                return news;
-            }
-        }
+        self.running.until(|_, news| Some(news)).await
     }
 
+    /// Fails the test if anything else comes first.
     async fn listed(&self) -> usize {
         match self.news().await {
             News { answer: Some((Answer::Listed(listing), _)), error: None, .. } => listing.endpoints().len(),
             other => panic!("expected a listing: {other:?}"),
         }
-    }
-
-    async fn error(&self) -> String {
-        let news = self.news().await;
-        assert!(news.answer.is_none(), "{news:?}");
-        news.error.expect("an error").to_string()
     }
 }
 
@@ -101,7 +81,7 @@ async fn a_live_watch_is_confirmed_and_a_mute_one_is_replaced() {
     assert_eq!(source.listed().await, 1);
     let news = source.news().await;
     assert!(news.confirmed && news.answer.is_none(), "{news:?}");
-    assert!(source.error().await.contains("has stopped answering"));
+    assert!(source.running.next_error().await.contains("has stopped answering"));
     assert_eq!(source.listed().await, 2);
     assert!(source.requests.lock().unwrap()[2].contains("resourceVersion=9"));
 }
@@ -120,7 +100,7 @@ async fn a_list_is_handed_over_whole_or_not_at_all() {
     let first = || page("more", slice("a", &[(1, "ready")]));
     let replies = vec![first(), Reply::Whole(json!({})), first(), page("", slice("b", &[(2, "ready")])), Reply::Mute];
     let source = Scripted::start("{}", replies).await;
-    assert!(source.error().await.contains("cannot be read"));
+    assert!(source.running.next_error().await.contains("cannot be read"));
     assert_eq!(source.listed().await, 2);
     assert!(source.requests.lock().unwrap()[3].contains("continue=more"));
 }
@@ -135,7 +115,7 @@ async fn bad_credentials_are_named_without_their_secrets() {
         ),
         ("{tokenFile: absent}", "absent"),
     ] {
-        let error = Scripted::start(user, Vec::new()).await.error().await;
+        let error = Scripted::start(user, Vec::new()).await.running.next_error().await;
         assert!(error.contains(cause) && !error.contains("s3cret"), "{error}");
     }
 }
