@@ -1,7 +1,28 @@
 //! drainward moves servers in and out of HAProxy so that a deploy loses no request and no sticky session.
 //!
-//! The product is the `drainward` binary. The library has no API beyond what starts it.
+//! The product is the `drainward` binary, and [`main`] is all that the library offers.
 
-pub mod config;
-pub mod model;
-pub mod source;
+mod agent;
+mod api;
+mod cli;
+mod config;
+mod haproxy;
+mod model;
+mod plan;
+mod source;
+
+/// Runs the command line of this process.
+pub fn main() -> std::process::ExitCode {
+    cli::main()
+}
+
+/// The crate's insides, for its own simulation, fuzz targets and benchmarks. Any release may change them.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    macro_rules! open {
+        ($($module:ident),*) => { $(pub mod $module { pub use crate::$module::*; })* };
+    }
+
+    open!(agent, api, cli, config, haproxy, model, plan, source);
+}

@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Address;
+
 const LONGEST_TEXT: usize = 1000;
 const LONGEST_NAME: usize = 512;
 
@@ -90,6 +92,13 @@ haproxy_name! {
 haproxy_name! {
     /// The name of a server in HAProxy, safe to put in a command.
     ServerName
+}
+
+impl ServerName {
+    /// An address without its brackets has only characters that a name may have.
+    pub(super) fn of_address(prefix: &'static str, address: Address) -> Self {
+        Self(format!("{prefix}{}:{}", address.ip(), address.port()).into())
+    }
 }
 
 /// Free text from a source, such as a pod's name or a version. It is shown and compared, and never sent to HAProxy.

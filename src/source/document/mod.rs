@@ -1,6 +1,6 @@
 //! The documents that the file and HTTP sources read. The content decides the format, never a name or a header.
 
-mod decode;
+pub mod decode;
 mod line;
 mod shape;
 #[cfg(test)]

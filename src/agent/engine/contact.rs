@@ -1,0 +1,83 @@
+//! Whether HAProxy can be reached, which process answers, and when to try it again.
+
+use std::time::Duration;
+
+use super::super::lasting::Lasting;
+use crate::config::Config;
+use crate::haproxy::{Info, SocketError};
+use crate::model::Time;
+
+/// How often `show info` is read when nothing else is due. Without a master socket, this is how a reload is noticed.
+const HEARTBEAT: Duration = Duration::from_millis(250);
+/// With a master socket, only a restart of the master itself can go unannounced.
+const SLOW_HEARTBEAT: Duration = Duration::from_secs(1);
+/// How long a reload may take before the agent stops expecting it.
+const RELOAD_TIME: Duration = Duration::from_secs(10);
+/// The socket fails for a moment in every reload, which is not worth a line in the log.
+const QUIET_OUTAGE: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+pub(super) struct Contact {
+    /// The process that the catalog is of, and when it last answered.
+    seen: Option<(Info, Time)>,
+    /// The latest error, and when the first of its series came.
+    failing: Option<(SocketError, Time)>,
+    logged: Lasting,
+    reloading_since: Option<Time>,
+    next_at: Time,
+}
+
+impl Contact {
+    pub fn has_catalog(&self) -> bool {
+        self.seen.is_some()
+    }
+
+    pub fn process(&self) -> Option<&Info> {
+        self.seen.as_ref().map(|(info, _)| info)
+    }
+
+    pub fn last_seen(&self) -> Option<(&Info, Time)> {
+        self.seen.as_ref().map(|(info, at)| (info, *at))
+    }
+
+    pub fn error(&self, config: &Config) -> Option<String> {
+        self.failing.as_ref().map(|(error, _)| config.explain(error))
+    }
+
+    pub fn wake_at(&self, backend_due: Time) -> Time {
+        if self.failing.is_some() { self.next_at } else { self.next_at.min(backend_due) }
+    }
+
+    pub fn try_again(&mut self) {
+        self.next_at = Time(0);
+    }
+
+    pub fn expect_reload(&mut self, now: Time) {
+        (self.reloading_since, self.next_at) = (Some(now), now);
+    }
+
+    pub fn keep(&mut self, info: Info, is_new: bool, config: &Config, now: Time) {
+        if self.logged.end() || self.seen.is_none() {
+            tracing::info!(version = %info.version.text, pid = info.pid, "connected to HAProxy");
+        }
+        self.reloading_since.take_if(|since| is_new || now.since(*since) > RELOAD_TIME);
+        let heartbeat = if config.master_socket.is_some() { SLOW_HEARTBEAT } else { HEARTBEAT };
+        self.next_at = now + self.reloading_since.map_or(heartbeat, |since| eager(now.since(since)));
+        (self.seen, self.failing) = (Some((info, now)), None);
+    }
+
+    pub fn lose(&mut self, error: SocketError, config: &Config, now: Time) {
+        let since = self.failing.take().map_or(now, |(_, since)| since);
+        let lasting = matches!(error, SocketError::LevelTooLow(_) | SocketError::Garbled(_) | SocketError::Silent);
+        self.next_at = now + if lasting { HEARTBEAT } else { eager(now.since(since)) };
+        self.failing = Some((error, since));
+        if self.seen.is_none() || lasting || now.since(since) >= QUIET_OUTAGE {
+            self.logged.log(self.error(config), "");
+        }
+    }
+}
+
+/// The wait before the next try, when the next worker may appear at any moment.
+fn eager(waited: Duration) -> Duration {
+    (waited / 50).clamp(Duration::from_millis(1), HEARTBEAT)
+}

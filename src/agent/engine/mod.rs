@@ -1,0 +1,232 @@
+//! The agent's loop, without its waiting: what it has heard, what is due, and one pass. All I/O goes through [`Edges`].
+
+mod contact;
+mod pass;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::contact::Contact;
+use super::managed::{Depth, Managed};
+use super::reload_files::ReloadFiles;
+use super::store::{Loaded, SavedBackend, Store};
+use super::view::{BackendView, Fleet, Snapshot};
+use super::{Edges, OldWorkers};
+use crate::api::Metrics;
+use crate::config::{Config, Pattern};
+use crate::haproxy::{Catalog, Info};
+use crate::model::{Address, BackendName, Probe, Strategy, Time};
+use crate::plan::Pace;
+use crate::source::News;
+
+/// How often the files for a reload are compared with what they should hold.
+const FILE_CHECK: Duration = Duration::from_secs(2);
+
+pub struct Engine {
+    pub(super) config: Arc<Config>,
+    pub(super) backends: BTreeMap<BackendName, Managed>,
+    pub(super) store: Store,
+    pub(super) catalog: Catalog,
+    contact: Contact,
+    files: ReloadFiles,
+    files_checked_at: Time,
+    old_workers: OldWorkers,
+    pub(super) fleet: Arc<Fleet>,
+    metrics: Arc<Metrics>,
+    started_at: Time,
+    ready: bool,
+    views: BTreeMap<BackendName, Arc<BackendView>>,
+    /// The backends whose view is out of date.
+    touched: BTreeSet<BackendName>,
+    /// Changes whenever the set of backends or their tables do.
+    roll: u64,
+}
+
+impl Engine {
+    pub fn new(config: Arc<Config>, saved: Loaded, metrics: Arc<Metrics>, now: Time) -> Self {
+        let mut engine = Self {
+            fleet: Arc::new(Fleet { asked: config.peers.is_empty(), peers: Vec::new() }),
+            config,
+            backends: BTreeMap::new(),
+            store: Store::new(saved),
+            catalog: Catalog::default(),
+            contact: Contact::default(),
+            files: ReloadFiles::default(),
+            files_checked_at: Time(0),
+            old_workers: OldWorkers::Unseen,
+            metrics,
+            started_at: now,
+            ready: false,
+            views: BTreeMap::new(),
+            touched: BTreeSet::new(),
+            roll: 0,
+        };
+        engine.enrol();
+        engine
+    }
+
+    pub fn reconfigure(&mut self, config: Arc<Config>) {
+        if config.peers != self.config.peers {
+            self.fleet = Arc::new(Fleet { asked: config.peers.is_empty(), peers: Vec::new() });
+        }
+        self.config = config;
+        self.contact.try_again();
+        self.enrol();
+    }
+
+    /// Brings the set of managed backends in line with the config and with what HAProxy has.
+    fn enrol(&mut self) {
+        let named = self.config.tables.iter().filter_map(|table| match &table.pattern {
+            Pattern::Name(name) => Some(name),
+            Pattern::Glob(_) => None,
+        });
+        let known = self.contact.has_catalog();
+        let mut before = std::mem::take(&mut self.backends);
+        for name in named.chain(self.catalog.backends.keys()).collect::<BTreeSet<_>>() {
+            let Some(table) = self.config.table_for(name) else { continue };
+            let mut backend = before.remove(name).unwrap_or_else(|| {
+                let saved = self.store.backend(name).cloned().unwrap_or_else(|| {
+                    let mut fresh = SavedBackend::default();
+                    fresh.memory.head.paused = self.store.overall().paused;
+                    fresh
+                });
+                Managed::new(name.clone(), table.clone(), saved)
+            });
+            backend.retable(table);
+            backend.missing = known && !self.catalog.backends.contains_key(name);
+            if backend.missing {
+                backend.report = None;
+            }
+            backend.trackers = Arc::new(self.catalog.trackers_in(name));
+            (backend.due_at, backend.depth) = (Time(0), Depth::All);
+            self.backends.insert(name.clone(), backend);
+        }
+        before.keys().for_each(|name| self.metrics.forget(name));
+        if known {
+            self.store.keep_only(|name| self.backends.contains_key(name));
+        }
+        self.files.keep_only(|name| self.backends.get(name).is_some_and(Managed::is_active));
+        self.views.clear();
+        self.touched = self.backends.keys().cloned().collect();
+        self.roll += 1;
+    }
+
+    pub fn hear(&mut self, backend: &BackendName, news: News, now: Time) {
+        if let Some(managed) = self.backends.get_mut(backend) {
+            managed.hear(news, now);
+            self.touched.insert(backend.clone());
+        }
+    }
+
+    pub fn hear_probe(&mut self, backend: &BackendName, address: Address, probe: &Probe, passed: bool, now: Time) {
+        let Some(managed) = self.backends.get_mut(backend) else { return };
+        let asked = managed
+            .report
+            .as_ref()
+            .is_some_and(|report| report.probes.iter().any(|(at, what)| *at == address && what == probe));
+        if asked && managed.probed.insert(address, passed) != Some(passed) {
+            managed.due_at = managed.due_at.min(now);
+        }
+    }
+
+    pub fn hear_peers(&mut self, fleet: Arc<Fleet>, now: Time) {
+        let first = fleet.asked && !self.fleet.asked;
+        self.fleet = fleet;
+        for backend in
+            self.backends.values_mut().filter(|backend| first || backend.table.policy.strategy != Strategy::Rolling)
+        {
+            backend.due_at = backend.due_at.min(now);
+        }
+    }
+
+    /// HAProxy's master has begun a reload.
+    pub fn expect_reload(&mut self, now: Time) {
+        self.contact.expect_reload(now);
+    }
+
+    /// Asks for a fresh look at some backends, or at all. Their views will carry `ticket` once it has been had.
+    pub fn look(&mut self, names: Option<&[BackendName]>, all_counters: bool, ticket: u64) {
+        for backend in
+            self.backends.values_mut().filter(|backend| names.is_none_or(|names| names.contains(&backend.name)))
+        {
+            backend.tickets.0 = backend.tickets.0.max(ticket);
+            backend.due_at = backend.due_at.min(backend.looked_at + backend.least_interval());
+            if all_counters {
+                backend.depth = Depth::All;
+            }
+        }
+    }
+
+    /// When the next pass is due, unless something is heard before.
+    pub fn wake_at(&self) -> Time {
+        let due = self.backends.values().filter(|backend| backend.is_active()).map(|backend| backend.due_at).min();
+        self.contact.wake_at(due.unwrap_or(Time::NEVER))
+    }
+
+    /// Whether anything is under way that a peer's answer could move on.
+    pub fn is_in_motion(&self) -> bool {
+        self.backends.values().filter_map(|backend| backend.report.as_ref()).any(|report| report.pace != Pace::Rest)
+    }
+
+    pub fn probes(&self) -> impl Iterator<Item = (&BackendName, Address, &Probe)> {
+        let reports = self.backends.iter().filter_map(|(name, backend)| Some((name, backend.report.as_ref()?)));
+        reports.flat_map(|(name, report)| report.probes.iter().map(move |(address, probe)| (name, *address, probe)))
+    }
+
+    /// Reads the backends that are due, and takes steps until none is left to take.
+    pub async fn pass(&mut self, edges: &mut impl Edges) {
+        let outcome = self.converge(edges).await;
+        edges.hang_up();
+        let now = edges.now();
+        if let Err(error) = outcome {
+            self.metrics.socket_failed();
+            self.contact.lose(error, &self.config, now);
+        }
+        if now.since(self.files_checked_at) >= FILE_CHECK {
+            self.files_checked_at = now;
+            self.files.doubt();
+        }
+        self.write_files(edges);
+        self.store.tidy(edges);
+    }
+
+    fn write_files(&mut self, edges: &mut impl Edges) {
+        let read = self.backends.values().all(|backend| !backend.is_active() || backend.report.is_some());
+        self.files.write(&self.config, self.contact.has_catalog() && read, edges);
+    }
+
+    /// What is known now. Whatever has changed since the last snapshot is logged.
+    pub fn snapshot(&mut self, now: Time) -> Snapshot {
+        for name in std::mem::take(&mut self.touched) {
+            let Some(backend) = self.backends.get_mut(&name) else { continue };
+            backend.show(&self.metrics);
+            if backend.is_hidden() {
+                self.views.remove(&name);
+            } else {
+                self.views.insert(name, Arc::new(backend.view()));
+            }
+        }
+        let filled =
+            || self.contact.has_catalog() && self.backends.values().all(|backend| backend.filled || backend.foreign);
+        self.ready = self.ready || filled() || now.since(self.started_at) >= self.config.startup_timeout;
+        Snapshot {
+            process: self.contact.process().cloned(),
+            socket_error: self.contact.error(&self.config),
+            old_workers: self.old_workers.clone(),
+            backends: self.views.clone(),
+            ready: self.ready,
+            files_error: self.files.fault.get().cloned(),
+            state_error: self.store.fault.get().cloned(),
+            fleet: self.fleet.clone(),
+        }
+    }
+
+    pub(super) fn process(&self) -> Option<&Info> {
+        self.contact.process()
+    }
+
+    pub(super) fn roll(&self) -> u64 {
+        self.roll
+    }
+}

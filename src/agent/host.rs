@@ -1,0 +1,87 @@
+//! The real world behind [`Edges`].
+
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant, SystemTime};
+use std::{fs, io};
+
+use bytes::Bytes;
+
+use super::state_dir::{StateDir, write_durably};
+use super::{Edges, OldWorkers, workers};
+use crate::config::Config;
+use crate::haproxy::{Command, Connection, SocketError};
+use crate::model::Time;
+
+/// The wall clock at the start plus the time since, so that setting the clock ends no drain.
+pub fn now() -> Time {
+    static START: LazyLock<(Duration, Instant)> =
+        LazyLock::new(|| (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), Instant::now()));
+    Time(0) + (START.0 + START.1.elapsed())
+}
+
+pub struct Host {
+    pub config: Arc<Config>,
+    /// Absent under `plan` and `check`, which write nothing.
+    state_dir: Option<StateDir>,
+    connection: Option<Connection>,
+}
+
+impl Host {
+    pub fn new(config: Arc<Config>, state_dir: Option<StateDir>) -> Self {
+        Self { config, state_dir, connection: None }
+    }
+
+    fn state_dir(&mut self) -> io::Result<&mut StateDir> {
+        self.state_dir.as_mut().ok_or(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
+}
+
+impl Edges for Host {
+    fn now(&self) -> Time {
+        now()
+    }
+
+    async fn exchange(&mut self, commands: &[Command]) -> Result<Vec<Bytes>, SocketError> {
+        let connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => Connection::open(&self.config.socket).await?,
+        };
+        self.connection.insert(connection).exchange(commands).await
+    }
+
+    fn hang_up(&mut self) {
+        self.connection = None;
+    }
+
+    async fn old_workers(&mut self, current: u32, earlier: &[u32]) -> OldWorkers {
+        match &self.config.master_socket {
+            Some(socket) => workers::through_master(socket, current).await,
+            None => workers::by_pid(current, earlier),
+        }
+    }
+
+    fn append_state(&mut self, line: &[u8]) -> io::Result<()> {
+        self.state_dir()?.append(line)
+    }
+
+    fn replace_state(&mut self, whole: &[u8]) -> io::Result<()> {
+        self.state_dir()?.replace(whole)
+    }
+
+    fn read_file(&mut self, path: &Path) -> io::Result<Vec<u8>> {
+        fs::read(path)
+    }
+
+    fn write_file(&mut self, path: &Path, content: &[u8], durable: bool) -> io::Result<()> {
+        // A rename would replace a symlink, and HAProxy may be reading what it points to.
+        let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+        if durable {
+            return write_durably(&path, content);
+        }
+        let draft = path.with_file_name(format!(".{}.new", path.file_name().unwrap_or_default().display()));
+        fs::write(&draft, content)
+            .and_then(|()| fs::rename(&draft, &path))
+            .inspect_err(|_| drop(fs::remove_file(&draft)))
+    }
+}

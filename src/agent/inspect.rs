@@ -1,0 +1,92 @@
+//! One look at HAProxy and at the sources, for `plan` and `check`. It changes nothing and writes nothing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use super::host::{Host, now};
+use super::sources::Sources;
+use super::{BackendView, Edges, Engine, Fleet, Loaded, probes, state_dir};
+use crate::api;
+use crate::config::{Config, Table};
+use crate::haproxy::{Catalog, Info};
+use crate::model::{Backend, BackendName};
+use crate::plan::Step;
+
+const SOURCE_PATIENCE: Duration = Duration::from_secs(15);
+
+pub struct Inspection {
+    pub info: Info,
+    pub catalog: Catalog,
+    pub backends: Vec<Preview>,
+    pub fleet: Arc<Fleet>,
+    /// Why the saved state is of no use, if there is one.
+    pub state_problem: Option<String>,
+}
+
+pub struct Preview {
+    pub name: BackendName,
+    pub table: Arc<Table>,
+    /// Absent where HAProxy has no such backend.
+    pub found: Option<Backend>,
+    pub view: BackendView,
+    pub steps: Vec<Step>,
+    /// The agent has a saved state for it.
+    pub remembered: bool,
+}
+
+/// Fails, with the line that says why, only if HAProxy cannot be read.
+pub async fn inspect(config: Arc<Config>) -> Result<Inspection, String> {
+    let unreadable = |error| Loaded { problem: Some(format!("cannot be read: {error}")), ..Loaded::default() };
+    let saved = state_dir::peek(&config.state_dir).unwrap_or_else(unreadable);
+    let state_problem = saved.problem.clone();
+    let mut host = Host::new(config.clone(), None);
+    let mut engine = Engine::new(config.clone(), saved, Arc::default(), now());
+    read(&mut engine, &mut host).await?;
+
+    let mut sources = Sources::new().map_err(|error| format!("cannot start the sources: {error}"))?;
+    sources.follow(&engine);
+    let answers = async {
+        while engine.backends.values().any(|backend| backend.is_active() && !backend.has_heard()) {
+            sources.bell.notified().await;
+            sources.deliver(&mut engine, now());
+        }
+    };
+    let (_, fleet) = tokio::join!(tokio::time::timeout(SOURCE_PATIENCE, answers), api::ask_peers_once(&config));
+    let fleet = Arc::new(fleet);
+
+    let (names, found) = read(&mut engine, &mut host).await?;
+    let mut found: std::collections::BTreeMap<BackendName, Option<Backend>> = names.into_iter().zip(found).collect();
+    let generation = engine.store.overall().generation;
+    let mut backends: Vec<Preview> = Vec::new();
+    for (name, managed) in engine.backends.iter_mut().filter(|(_, managed)| !managed.is_hidden()) {
+        let found = found.remove(name).flatten();
+        let remembered = !managed.memory.records.is_empty();
+        let mut steps: Vec<Step> = Vec::new();
+        if let Some(backend) = &found {
+            let memory = managed.memory.clone();
+            let asked = managed.plan(backend, generation, &fleet, now()).report.probes;
+            let outcomes = asked.iter().map(async |(address, probe)| (*address, probes::passes(*address, probe).await));
+            (managed.probed, managed.memory) = (join_all(outcomes).await.into_iter().collect(), memory);
+            let plan = managed.plan(backend, generation, &fleet, now());
+            (steps, managed.report) = (plan.steps, Some(Arc::new(plan.report)));
+        }
+        (managed.shown, managed.warnings) = (managed.report.clone(), managed.current_warnings());
+        let mut view = managed.view();
+        if let Some(source) = view.source.as_mut().filter(|_| managed.is_active() && !managed.has_heard()) {
+            source.error = Some(format!("no answer within {} seconds", SOURCE_PATIENCE.as_secs()));
+        }
+        backends.push(Preview { name: name.clone(), table: managed.table.clone(), found, view, steps, remembered });
+    }
+    let info = engine.process().cloned().ok_or("HAProxy has not answered")?;
+    Ok(Inspection { info, catalog: engine.catalog, backends, fleet, state_problem })
+}
+
+async fn read(engine: &mut Engine, host: &mut Host) -> Result<(Vec<BackendName>, Vec<Option<Backend>>), String> {
+    let mut names: Vec<BackendName> =
+        engine.backends.values().filter(|it| it.is_active()).map(|it| it.name.clone()).collect();
+    let found = engine.survey(host, &mut names).await;
+    host.hang_up();
+    Ok((names, found.map_err(|error| engine.config.explain(&error))?))
+}

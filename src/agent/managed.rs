@@ -1,0 +1,223 @@
+//! One backend in the agent's care: what is known of it, and when it is next looked at.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::lasting::Lasting;
+use super::store::SavedBackend;
+use super::view::{BackendView, Fleet, SourceView};
+use crate::config::{Pattern, Table};
+use crate::haproxy::Target;
+use crate::model::{Address, Backend, BackendName, Listing, Origin, Time};
+use crate::plan::{self, Facts, Memory, Pace, Plan, Report, ServerReport, Wanted};
+use crate::source::{Answer, News, marathon};
+
+/// How much of `show stat` a look reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Depth {
+    /// None: a source's change is waiting.
+    Quick,
+    Watched,
+    All,
+}
+
+#[derive(Debug)]
+pub struct Managed {
+    pub name: BackendName,
+    pub table: Arc<Table>,
+    pub memory: Memory,
+    /// The last good answer, with the digest of its source.
+    pub answer: Option<(u64, Arc<Listing>)>,
+    /// The source says that this backend is none of its business.
+    pub foreign: bool,
+    pub missing: bool,
+    source_error: Lasting,
+    answered_at: Option<Time>,
+    /// When the source's latest change came, until HAProxy has been told.
+    pub changed_at: Option<Instant>,
+    pub probed: BTreeMap<Address, bool>,
+    /// The latest report, and the latest that has been published and logged.
+    pub report: Option<Arc<Report>>,
+    pub shown: Option<Arc<Report>>,
+    pub warnings: Vec<String>,
+    pub removed: Arc<VecDeque<ServerReport>>,
+    pub trackers: Arc<Vec<(Target, Target)>>,
+    /// Another tool has written `disabled` on a server's line.
+    overruled: bool,
+    size: u32,
+    pub due_at: Time,
+    pub depth: Depth,
+    pub looked_at: Time,
+    /// The newest ticket that asks for a look, and the newest that has had one.
+    pub tickets: (u64, u64),
+    /// How many passes in a row have ended with steps still to take.
+    pub restless: u32,
+    pub filled: bool,
+}
+
+impl Managed {
+    pub fn new(name: BackendName, table: Arc<Table>, saved: SavedBackend) -> Self {
+        Self {
+            answer: saved.answer.filter(|(source, _)| *source == table.source_key && table.source.is_some()),
+            memory: saved.memory,
+            name,
+            table,
+            foreign: false,
+            missing: false,
+            source_error: Lasting::default(),
+            answered_at: None,
+            changed_at: None,
+            probed: BTreeMap::new(),
+            report: None,
+            shown: None,
+            warnings: Vec::new(),
+            removed: Arc::default(),
+            trackers: Arc::default(),
+            overruled: false,
+            size: 0,
+            due_at: Time(0),
+            depth: Depth::All,
+            looked_at: Time(0),
+            tickets: (0, 0),
+            restless: 0,
+            filled: false,
+        }
+    }
+
+    pub fn retable(&mut self, table: &Arc<Table>) {
+        if table.source_key != self.table.source_key {
+            (self.answer, self.answered_at, self.foreign) = (None, None, false);
+            self.source_error.end();
+        }
+        self.table = table.clone();
+    }
+
+    pub fn is_active(&self) -> bool {
+        !self.missing && !self.foreign
+    }
+
+    /// A glob matched it, and its source has not claimed it.
+    pub fn is_hidden(&self) -> bool {
+        self.foreign && matches!(self.table.pattern, Pattern::Glob(_))
+    }
+
+    pub fn hear(&mut self, news: News, now: Time) {
+        let backend = &self.name;
+        if news.confirmed || news.answer.is_some() {
+            self.answered_at = Some(now);
+        }
+        match &news.error {
+            Some(error) if self.source_error.begin(&error.to_string()) => {
+                let meanwhile =
+                    if self.answer.is_some() { "its last answer stays in force" } else { "nothing is changed" };
+                tracing::error!(%backend, "the source fails, and {meanwhile}: {error}");
+            }
+            None if self.source_error.end() => tracing::info!(%backend, "the source answers again"),
+            _ => {}
+        }
+        match news.answer {
+            Some((Answer::Listed(listing), at)) if self.listing().is_none_or(|known| **known != listing) => {
+                self.changed_at = self.changed_at.or(self.answer.is_some().then_some(at));
+                (self.answer, self.foreign) = (Some((self.table.source_key, Arc::new(listing))), false);
+                self.due_at = now;
+                if self.depth != Depth::All {
+                    self.depth = Depth::Quick;
+                }
+            }
+            Some((Answer::Foreign, _)) => {
+                (self.answer, self.report, self.shown, self.foreign) = (None, None, None, true)
+            }
+            _ => {}
+        }
+    }
+
+    /// Its source, if it has one, has answered or failed since the agent started.
+    pub fn has_heard(&self) -> bool {
+        self.table.source.is_none() || self.answered_at.is_some() || self.source_error.get().is_some()
+    }
+
+    pub fn listing(&self) -> Option<&Arc<Listing>> {
+        self.answer.as_ref().map(|(_, listing)| listing)
+    }
+
+    pub fn plan(&mut self, backend: &Backend, generation: u64, fleet: &Fleet, now: Time) -> Plan {
+        let wanted = match &self.answer {
+            Some((_, listing)) => Wanted::Listed(listing),
+            None if self.table.source.is_some() => Wanted::Unknown,
+            None => Wanted::Declared,
+        };
+        let (policy, peers) = (&self.table.policy, fleet.on(&self.name, now));
+        let facts = Facts {
+            now,
+            generation,
+            policy,
+            backend,
+            wanted,
+            probed: &self.probed,
+            peers: &peers,
+            peers_asked: fleet.asked,
+        };
+        let plan = plan::plan(&facts, &mut self.memory);
+        if !self.probed.is_empty() {
+            let asked: std::collections::BTreeSet<Address> =
+                plan.report.probes.iter().map(|(address, _)| *address).collect();
+            self.probed.retain(|address, _| asked.contains(address));
+        }
+        self.size = backend.servers.len().try_into().unwrap_or(u32::MAX);
+        self.overruled = self.table.source.as_ref().is_some_and(|source| source.implies_declared())
+            && backend.servers.iter().any(|server| server.disabled_in_config && server.origin == Origin::Declared);
+        plan
+    }
+
+    /// The shortest time between two looks. It grows with the backend, which bounds their share of HAProxy's time.
+    pub fn least_interval(&self) -> Duration {
+        (Duration::from_micros(40) * self.size).max(Duration::from_millis(20))
+    }
+
+    pub fn schedule(&mut self, now: Time) {
+        let least = self.least_interval();
+        let (pace, wake_at) =
+            self.report.as_ref().map_or((Pace::Rest, Time::NEVER), |report| (report.pace, report.wake_at));
+        let interval = match pace {
+            _ if self.restless > 0 => (Duration::from_millis(2) * self.restless.min(500)).max(least / 10),
+            Pace::Hurry(waited) => (waited / 20).min(Duration::from_millis(250)).max(least),
+            Pace::Watch => 5 * least,
+            Pace::Rest => (Duration::from_millis(4) * self.size).clamp(Duration::from_secs(1), Duration::from_secs(5)),
+        };
+        (self.due_at, self.depth) = (wake_at.min(now + interval), Depth::Watched);
+    }
+
+    pub fn current_warnings(&self) -> Vec<String> {
+        let planned = self.report.iter().flat_map(|report| &report.warnings).map(ToString::to_string);
+        let found = [
+            self.missing.then(|| {
+                "HAProxy has no backend of this name; correct the name, or add the backend to haproxy.cfg".into()
+            }),
+            (self.foreign && !self.is_hidden())
+                .then(|| "its source knows no such backend, so it is left alone; check its name".into()),
+            self.overruled.then(marathon::template_cure),
+            self.listing().and_then(|listing| listing.warning.as_ref()).map(ToString::to_string),
+        ];
+        found.into_iter().flatten().chain(planned).collect()
+    }
+
+    pub fn view(&self) -> BackendView {
+        let source = self.table.source.as_ref().map(|source| SourceView {
+            kind: source.kind(),
+            error: self.source_error.get().cloned(),
+            answered_at: self.answered_at,
+        });
+        BackendView {
+            report: self.shown.clone(),
+            missing: self.missing || self.foreign,
+            source,
+            listing: self.listing().cloned(),
+            warnings: self.warnings.clone(),
+            removed: self.removed.clone(),
+            trackers: self.trackers.clone(),
+            looked_at: self.looked_at,
+            ticket: self.tickets.1,
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! The running agent. `engine` is its loop, free of real I/O; `run` and the rest connect it to the world.
+
+mod changes;
+mod edges;
+mod engine;
+mod handle;
+mod host;
+mod inspect;
+mod lasting;
+mod managed;
+mod orders;
+mod probes;
+mod reload_files;
+mod run;
+mod sources;
+mod state_dir;
+mod store;
+mod survey;
+mod systemd;
+mod target;
+mod view;
+mod workers;
+
+pub use edges::{Edges, OldWorkers};
+pub use engine::Engine;
+pub use handle::Handle;
+pub use host::now;
+pub use inspect::{Preview, inspect};
+pub use orders::{Order, Outcome, Rejection};
+pub use run::run;
+pub use state_dir::CONTROL_SOCKET;
+pub use store::{Loaded, load_state};
+pub use target::{Machine, Selection, Target};
+pub use view::{BackendView, Fleet, PeerView, Snapshot};

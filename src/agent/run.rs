@@ -1,0 +1,246 @@
+//! `drainward run`: starts every part, and wakes the engine when there is a reason to.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::handle::Request;
+use super::host::{Host, now};
+use super::probes::{self, Probes};
+use super::sources::Sources;
+use super::state_dir::StateDir;
+use super::systemd::Systemd;
+use super::{Engine, Fleet, Handle, Outcome, Snapshot, workers};
+use crate::api::{self, Metrics};
+use crate::config::{Config, ConfigError};
+use crate::haproxy::{Master, Socket};
+
+/// How long a pass may go on after SIGTERM. Cutting one short is as safe as a crash, but finishing it is tidier.
+const LAST_PASS: Duration = Duration::from_secs(1);
+
+/// Reads the config again, with the command line's flags applied.
+pub type Reread = Box<dyn Fn() -> Result<Config, ConfigError>>;
+
+/// Returns an error only if the agent cannot start.
+pub async fn run(config: Config, reread: Reread) -> Result<(), String> {
+    let failed = |error: io::Error| format!("cannot start: {error}");
+    let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
+    let mut hangup = signal(SignalKind::hangup()).map_err(failed)?;
+
+    let config = Arc::new(config);
+    let (state_dir, saved) = StateDir::open(&config.state_dir)?;
+    let listeners = api::Listeners::bind(&config).await?;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), state_dir = %config.state_dir.display(), "started");
+    let metrics: Arc<Metrics> = Arc::default();
+    let mut engine = Engine::new(config.clone(), saved, metrics.clone(), now());
+    let snapshots = watch::Sender::new(Arc::new(engine.snapshot(now())));
+    let (requests, inbox) = mpsc::channel(4096);
+    let handle = Handle {
+        snapshots: snapshots.subscribe(),
+        requests,
+        tickets: Arc::default(),
+        metrics,
+        instance: fastrand::u64(..),
+    };
+    let _serving = listeners.serve(handle.clone());
+    let (probes, outcomes) = Probes::new();
+    let mut agent = Agent {
+        watchers: Watchers::start(&config, handle.instance),
+        host: Host::new(config, Some(state_dir)),
+        sources: Sources::new().map_err(failed)?,
+        systemd: Systemd::new(),
+        instance: handle.instance,
+        engine,
+        probes,
+        outcomes,
+        inbox,
+        snapshots,
+        reread,
+    };
+
+    let stop = CancellationToken::new();
+    let signals = async {
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+                _ = hangup.recv() => drop(tokio::spawn({
+                    let handle = handle.clone();
+                    async move { handle.reload().await }
+                })),
+            }
+        }
+        stop.cancel();
+        sleep(LAST_PASS).await;
+    };
+    tokio::select! {
+        () = signals => {}
+        () = agent.run(&stop) => {}
+    }
+    agent.systemd.stopping();
+    tracing::info!("stopped, and HAProxy is left as it is");
+    Ok(())
+}
+
+struct Agent {
+    engine: Engine,
+    host: Host,
+    sources: Sources,
+    probes: Probes,
+    outcomes: mpsc::Receiver<probes::Outcome>,
+    watchers: Watchers,
+    inbox: mpsc::Receiver<Request>,
+    snapshots: watch::Sender<Arc<Snapshot>>,
+    systemd: Systemd,
+    instance: u64,
+    reread: Reread,
+}
+
+impl Agent {
+    async fn run(&mut self, stop: &CancellationToken) {
+        while !stop.is_cancelled() {
+            self.sources.follow(&self.engine);
+            self.sources.deliver(&mut self.engine, now());
+            if self.engine.wake_at() <= now() {
+                self.engine.pass(&mut self.host).await;
+                self.sources.follow(&self.engine);
+                self.probes.follow(&self.engine);
+            }
+            self.publish();
+            self.wait(stop).await;
+        }
+    }
+
+    fn publish(&mut self) {
+        let snapshot = self.engine.snapshot(now());
+        let gates_wait = self.sources.tell_proven(&snapshot, now());
+        self.watchers
+            .hurry
+            .send_if_modified(|hurry| std::mem::replace(hurry, gates_wait || self.engine.is_in_motion()) != *hurry);
+        self.systemd.tell(&snapshot);
+        self.snapshots.send_replace(Arc::new(snapshot));
+    }
+
+    /// Returns when there is something to do or to publish.
+    async fn wait(&mut self, stop: &CancellationToken) {
+        // The API's tasks share this thread.
+        tokio::task::yield_now().await;
+        loop {
+            let due_in = self.engine.wake_at().since(now());
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => return,
+                () = self.watchers.reloading.notified() => return self.engine.expect_reload(now()),
+                Some(request) = self.inbox.recv() => self.answer(request).await,
+                Some((backend, address, probe, passed)) = self.outcomes.recv() => {
+                    self.engine.hear_probe(&backend, address, &probe, passed, now());
+                }
+                Ok(()) = self.watchers.fleet.changed() => {
+                    return self.engine.hear_peers(self.watchers.fleet.borrow_and_update().clone(), now());
+                }
+                () = self.sources.bell.notified() => return,
+                () = async { if !due_in.is_zero() { sleep(due_in).await } } => return,
+            }
+        }
+    }
+
+    async fn answer(&mut self, request: Request) {
+        match request {
+            Request::Look { backends, all_counters, ticket } => {
+                self.engine.look(backends.as_deref(), all_counters, ticket)
+            }
+            // Whoever has given up waiting must not find later that it was done after all.
+            Request::Obey(_, reply) if reply.is_closed() => {}
+            Request::Obey(order, reply) => {
+                self.sources.deliver(&mut self.engine, now());
+                let outcome = self.engine.obey(&order, &mut self.host).await;
+                self.probes.follow(&self.engine);
+                self.publish();
+                let _ = reply.send(outcome);
+            }
+            Request::Reload(reply) => {
+                let outcome =
+                    self.reload().inspect_err(|why| tracing::error!("the running config stays in force: {why}"));
+                self.sources.follow(&self.engine);
+                self.engine.pass(&mut self.host).await;
+                self.publish();
+                let _ = reply.send(outcome);
+            }
+        }
+    }
+
+    fn reload(&mut self) -> Result<Outcome, String> {
+        let mut config = (self.reread)().map_err(|error| error.to_string())?;
+        let running = &self.host.config;
+        let mut warnings: Vec<String> = Vec::new();
+        if (&config.state_dir, config.listen) != (&running.state_dir, running.listen) {
+            (config.state_dir, config.listen) = (running.state_dir.clone(), running.listen);
+            warnings.push("a new `state_dir` or `listen` takes effect only when the agent is restarted".into());
+        }
+        if (&config.master_socket, &config.peers, config.peer_timeout)
+            != (&running.master_socket, &running.peers, running.peer_timeout)
+        {
+            self.watchers = Watchers::start(&config, self.instance);
+        }
+        self.host.config = Arc::new(config);
+        self.engine.reconfigure(self.host.config.clone());
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        tracing::info!("the config is reloaded");
+        Ok(Outcome { changed: true, message: "the config is reloaded".into(), warnings })
+    }
+}
+
+/// The tasks that watch the master socket and the peers.
+struct Watchers {
+    reloading: Arc<Notify>,
+    fleet: watch::Receiver<Arc<Fleet>>,
+    /// Whether the peers are to be asked often.
+    hurry: watch::Sender<bool>,
+    _tasks: Vec<AbortOnDropHandle<()>>,
+}
+
+impl Watchers {
+    fn start(config: &Config, instance: u64) -> Self {
+        let reloading: Arc<Notify> = Arc::default();
+        let (answers, fleet) = watch::channel(Arc::new(Fleet::alone()));
+        let hurry = watch::Sender::new(true);
+        let master = config.master_socket.clone().map(|socket| tokio::spawn(watch_master(socket, reloading.clone())));
+        let peers = (!config.peers.is_empty()).then(|| {
+            tokio::spawn(api::follow_peers(
+                config.peers.clone(),
+                config.peer_timeout,
+                instance,
+                hurry.subscribe(),
+                answers,
+            ))
+        });
+        Self { reloading, fleet, hurry, _tasks: master.into_iter().chain(peers).map(AbortOnDropHandle::new).collect() }
+    }
+}
+
+async fn watch_master(socket: Socket, reloading: Arc<Notify>) {
+    const RETRY: Duration = Duration::from_millis(10);
+    /// The master is away for a moment in a restart, which is not worth a line in the log.
+    const QUIET_TRIES: u32 = 30;
+    let mut fault = super::lasting::Lasting::default();
+    let mut failures: u32 = 0;
+    loop {
+        let connected = || fault.log(None, "the master socket answers again");
+        match Master(&socket).until_closed(connected).await {
+            Ok(()) => failures = 0,
+            Err(error) if failures >= QUIET_TRIES => fault.log(Some(workers::describe(&socket, &error)), ""),
+            Err(_) => failures += 1,
+        }
+        if failures == 0 {
+            reloading.notify_one();
+        }
+        sleep(RETRY * (1 + failures)).await;
+    }
+}

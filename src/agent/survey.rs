@@ -1,0 +1,139 @@
+//! Reads backends from HAProxy: their state every time, and only as much of `show stat` as is needed.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::managed::{Depth, Managed};
+use super::{Edges, OldWorkers};
+use crate::haproxy::{self, Catalog, Command, Info, Level, SocketError, StatRow, Target};
+use crate::model::{Backend, BackendName, Server};
+
+/// A reply for one row has a header as long as a dozen rows.
+const ROWS_PER_HEADER: usize = 12;
+
+/// What one exchange has brought, before it is known whether the process is still the one that the catalog is of.
+pub struct Reading {
+    pub info: Info,
+    states: Vec<Bytes>,
+    stats: Vec<Bytes>,
+}
+
+pub async fn read(edges: &mut impl Edges, catalog: &Catalog, backends: &[&Managed]) -> Result<Reading, SocketError> {
+    let mut rows: BTreeMap<BackendName, Option<BTreeSet<u32>>> = BTreeMap::new();
+    for backend in backends.iter().filter(|backend| backend.depth != Depth::Quick) {
+        let watched = backend.report.iter().flat_map(|report| &report.watch);
+        if backend.depth == Depth::All {
+            rows.insert(backend.name.clone(), None);
+        }
+        let own = watched.map(|(_, id)| (&backend.name, *id));
+        let trackers =
+            backend.trackers.iter().filter_map(|(it, _)| Some((&it.backend, catalog.id_of(&it.backend, &it.server)?)));
+        let needs_trackers =
+            backend.depth == Depth::All || backend.report.as_ref().is_some_and(|report| !report.watch.is_empty());
+        for (name, id) in own.chain(trackers.filter(|_| needs_trackers)) {
+            rows.entry(name.clone()).or_insert_with(|| Some(BTreeSet::new())).as_mut().map(|ids| ids.insert(id));
+        }
+    }
+    // The state comes first: no connection on a server that was in `maint` before is final.
+    let mut commands = vec![Command::ShowInfo];
+    commands.extend(backends.iter().map(|backend| Command::ShowServers(backend.name.clone())));
+    commands.extend(rows.iter().flat_map(|(name, ids)| stat_commands(name, ids.as_ref(), catalog.size_of(name))));
+    let mut replies = edges.exchange(&commands).await?.into_iter();
+    let info = haproxy::parse_info(&replies.next().unwrap_or_default())?;
+    if info.stopping {
+        return Err(SocketError::Stopping);
+    }
+    Ok(Reading { info, states: replies.by_ref().take(backends.len()).collect(), stats: replies.collect() })
+}
+
+fn stat_commands(backend: &BackendName, ids: Option<&BTreeSet<u32>>, size: usize) -> Vec<Command> {
+    match ids.filter(|ids| ids.len() * ROWS_PER_HEADER < size) {
+        Some(ids) => ids.iter().map(|id| Command::ShowStats(backend.clone(), Some(*id))).collect(),
+        None => vec![Command::ShowStats(backend.clone(), None)],
+    }
+}
+
+/// Reads what holds for the whole life of a process.
+pub async fn read_catalog(edges: &mut impl Edges) -> Result<Catalog, SocketError> {
+    let replies = edges.exchange(&[Command::ShowLevel, Command::ShowAllStats, Command::ShowTables]).await?;
+    let [level, stats, tables] = replies.as_slice() else { return Err(SocketError::Closed) };
+    let level = match haproxy::parse_level(level) {
+        None => edges.exchange(&[Command::AskLevel]).await?.first().and_then(|reply| haproxy::parse_level(reply)),
+        level => level,
+    };
+    if let Some(level) = level.filter(|level| *level != Level::Admin) {
+        return Err(SocketError::LevelTooLow(level));
+    }
+    let mut catalog = Catalog::default();
+    catalog.learn(&haproxy::parse_stat(stats)?);
+    let tables = haproxy::parse_tables(tables);
+    if !tables.is_empty() {
+        let answers = edges.exchange(&tables.iter().cloned().map(Command::AskTable).collect::<Vec<_>>()).await?;
+        let sticky = tables.into_iter().zip(answers).filter(|(_, answer)| haproxy::stores_server_ids(answer));
+        catalog.tables = sticky.map(|(table, _)| table).collect();
+    }
+    Ok(catalog)
+}
+
+impl Reading {
+    /// One entry for each of `names`, absent where HAProxy has no such backend.
+    pub async fn into_backends(
+        self,
+        edges: &mut impl Edges,
+        catalog: &mut Catalog,
+        names: &[BackendName],
+    ) -> Result<Vec<Option<Backend>>, SocketError> {
+        let states: Vec<Option<Vec<Server>>> =
+            self.states.iter().map(|reply| haproxy::parse_servers(reply)).collect::<Result<_, _>>()?;
+        let mut rows: Vec<StatRow> = Vec::new();
+        let mut learn = |catalog: &mut Catalog, replies: &[Bytes]| {
+            for reply in replies {
+                let more = haproxy::parse_stat(reply)?;
+                catalog.learn(&more);
+                rows.extend(more);
+            }
+            Ok::<(), SocketError>(())
+        };
+        learn(catalog, &self.stats)?;
+
+        // A server that was added since the catalog was read may be a `backup`, or lack a cookie.
+        let unknown = |(name, servers): (&BackendName, &Option<Vec<Server>>)| {
+            let servers = servers.as_deref().unwrap_or_default();
+            let new = servers.iter().filter(|server| catalog.id_of(name, &server.name) != Some(server.id));
+            let ids: BTreeSet<u32> = new.map(|server| server.id).collect();
+            if ids.is_empty() { Vec::new() } else { stat_commands(name, Some(&ids), servers.len()) }
+        };
+        let commands: Vec<Command> = names.iter().zip(&states).flat_map(unknown).collect();
+        if !commands.is_empty() {
+            learn(catalog, &edges.exchange(&commands).await?)?;
+        }
+
+        let by_server =
+            |row: StatRow| Some((Target { backend: row.backend.clone(), server: row.server.clone()? }, row));
+        let stats: HashMap<Target, StatRow> = rows.into_iter().filter_map(by_server).collect();
+        let assemble = |(name, servers): (&BackendName, Option<Vec<Server>>)| {
+            Some(catalog.assemble(name, servers?, &stats, &self.info.version))
+        };
+        Ok(names.iter().zip(states).map(assemble).collect())
+    }
+
+    /// Whether this is another process than `known`, which was `elapsed` old when last seen.
+    pub fn is_successor_of(&self, known: &Info, elapsed: Duration) -> bool {
+        // In a container each new process can get the same pid. Uptimes are cut to whole seconds.
+        let younger =
+            self.info.uptime < known.uptime || self.info.uptime + Duration::from_secs(3) < known.uptime + elapsed;
+        self.info.pid != known.pid || younger
+    }
+}
+
+/// A server is not idle while an old worker has a connection to it.
+pub fn add_old_load(backend: &mut Backend, managed: &Managed, old_workers: &OldWorkers) {
+    for server in &mut backend.servers {
+        if let Some(load) = &mut server.load {
+            let held = old_workers.connections_to(&managed.name, Some(&server.name), server.address, &managed.trackers);
+            load.connections = load.connections.saturating_add(held);
+        }
+    }
+}

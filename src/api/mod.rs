@@ -1,0 +1,29 @@
+//! What the agent serves, over HTTP and over its control socket, and what it asks of its peers.
+
+mod control;
+mod http;
+mod listen;
+mod metrics;
+mod peers;
+pub mod status;
+mod verdict;
+mod wait;
+
+pub use control::OrderBody;
+pub use listen::Listeners;
+pub use metrics::Metrics;
+#[cfg(feature = "internals")]
+pub use peers::peer_backends;
+pub use peers::{ask_peers_once, follow_peers};
+pub use verdict::{Goal, Question, Verdict, judge};
+
+/// A client that goes only where it is told, and needs no CA certificates on the machine.
+pub fn plain_client() -> reqwest::ClientBuilder {
+    reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).tls_certs_only([])
+}
+
+/// The innermost cause of an error, which is the one that says what happened.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    let innermost = std::iter::successors(Some(error), |error| error.source()).last();
+    crate::model::printable(&innermost.unwrap_or(error).to_string())
+}

@@ -1,0 +1,201 @@
+//! The document of `/v1/status` and `status --json`. Its fields are a public contract.
+
+use serde::{Deserialize, Serialize};
+
+use crate::agent::{BackendView, Snapshot};
+use crate::model::{Address, BackendName, Counters, Label, Mode, Phase, ServerName, Stage, Time};
+use crate::plan::{Capacity, RolloutReport, ServerReport, rate};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub haproxy: Haproxy,
+    pub ready: bool,
+    pub warnings: Vec<String>,
+    pub peers: Vec<Peer>,
+    pub backends: Vec<Backend>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Haproxy {
+    pub connected: bool,
+    pub version: Option<Label>,
+    pub pid: Option<u32>,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Peer {
+    pub address: Label,
+    pub ok: bool,
+    pub error: Option<String>,
+    pub timed_out: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Backend {
+    pub name: BackendName,
+    pub mode: Option<Mode>,
+    pub paused: bool,
+    pub source: Source,
+    pub demand: usize,
+    pub floor: usize,
+    pub proven: usize,
+    pub free_slots: usize,
+    pub warnings: Vec<String>,
+    pub rollout: Option<Rollout>,
+    pub servers: Vec<Server>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Source {
+    pub kind: Option<Label>,
+    pub ok: bool,
+    pub error: Option<String>,
+    pub age_seconds: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Server {
+    pub name: Option<ServerName>,
+    pub address: Option<Address>,
+    pub phase: Phase,
+    pub connections: u64,
+    pub reason: String,
+    pub up: bool,
+    pub weight: u16,
+    pub endpoint: Option<Label>,
+    pub version: Option<Label>,
+    pub managed: bool,
+    pub phase_seconds: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rollout {
+    /// `steady`, `waiting`, `canary`, `verifying` or `rolled_back`
+    pub stage: String,
+    pub live: Label,
+    pub old: Option<Version>,
+    pub new: Option<Version>,
+    /// From 1, during `canary`.
+    pub step: Option<usize>,
+    /// The new version's percentage of new clients: as set, and as HAProxy's weights give it.
+    pub share: Option<u8>,
+    pub actual_share: Option<f64>,
+    pub waiting_for: Option<String>,
+    pub rolled_back: Option<Label>,
+    pub rollback_reason: Option<Label>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Version {
+    pub version: Label,
+    pub requests: u64,
+    pub errors: u64,
+    /// From 0 to 1.
+    pub error_rate: f64,
+}
+
+impl Status {
+    pub fn of(snapshot: &Snapshot, now: Time) -> Self {
+        let process = snapshot.process.as_ref();
+        let peers = snapshot.fleet.peers.iter().map(|peer| Peer {
+            address: peer.name.clone(),
+            ok: peer.answer.is_ok(),
+            error: peer.answer.as_ref().err().cloned(),
+            timed_out: peer.given_up,
+        });
+        Self {
+            haproxy: Haproxy {
+                connected: snapshot.is_connected(),
+                version: process.map(|info| info.version.text.clone()),
+                pid: process.map(|info| info.pid),
+                error: snapshot.socket_error.clone(),
+            },
+            ready: snapshot.ready,
+            warnings: snapshot.files_error.iter().chain(&snapshot.state_error).cloned().collect(),
+            peers: peers.collect(),
+            backends: snapshot.backends.iter().map(|(name, view)| Backend::of(name, view, now)).collect(),
+        }
+    }
+}
+
+impl Backend {
+    pub fn of(name: &BackendName, view: &BackendView, now: Time) -> Self {
+        let report = view.report.as_deref();
+        let Capacity { demand, floor, proven, .. } = report.map(|report| report.capacity).unwrap_or_default();
+        let source = view.source.as_ref();
+        Self {
+            name: name.clone(),
+            mode: report.map(|report| report.mode),
+            paused: report.is_some_and(|report| report.paused),
+            source: Source {
+                kind: source.map(|source| source.kind.into()),
+                ok: source.is_none_or(|source| source.is_ok()),
+                error: source.and_then(|source| source.error.clone()),
+                age_seconds: source.and_then(|source| source.answered_at).map(|at| now.since(at).as_secs_f64()),
+            },
+            demand,
+            floor,
+            proven,
+            free_slots: report.map_or(0, |report| report.free_slots.len()),
+            warnings: view.warnings.clone(),
+            rollout: report.and_then(|report| report.rollout.as_ref()).map(Rollout::of),
+            servers: report.iter().flat_map(|report| &report.servers).map(|server| Server::of(server, now)).collect(),
+        }
+    }
+}
+
+impl Server {
+    fn of(server: &ServerReport, now: Time) -> Self {
+        Self {
+            name: server.name.clone(),
+            address: server.address,
+            phase: server.phase,
+            connections: server.connections.unwrap_or(0),
+            reason: server.reason.to_string(),
+            up: server.up,
+            weight: server.weight,
+            endpoint: server.endpoint.clone(),
+            version: server.version.clone(),
+            managed: server.managed,
+            phase_seconds: now.since(server.since).as_secs_f64(),
+        }
+    }
+}
+
+impl Rollout {
+    fn of(report: &RolloutReport) -> Self {
+        let standing = &report.standing;
+        let rollback = standing.verdict.as_ref().filter(|verdict| !verdict.promoted && standing.rolled_back.is_some());
+        let (stage, step) = match standing.trial.as_ref().map(|trial| trial.stage) {
+            Some(Stage::Waiting) => ("waiting", None),
+            Some(Stage::Step(index)) => ("canary", Some(index + 1)),
+            Some(Stage::Verifying) => ("verifying", None),
+            None if standing.rolled_back.is_some() => ("rolled_back", None),
+            None => ("steady", None),
+        };
+        let versions = standing
+            .trial
+            .as_ref()
+            .map(|trial| (&trial.old, &trial.new))
+            .or(rollback.map(|it| (&it.over, &it.version)));
+        let side = |version: &Label, counters: Counters| Version {
+            version: version.clone(),
+            requests: counters.requests,
+            errors: counters.errors,
+            error_rate: rate(counters),
+        };
+        Self {
+            stage: stage.into(),
+            live: standing.live.clone(),
+            old: versions.map(|(old, _)| side(old, report.old)),
+            new: versions.map(|(_, new)| side(new, report.new)),
+            step,
+            share: report.share.map(|(set, _)| set),
+            actual_share: report.share.map(|(_, actual)| actual),
+            waiting_for: report.waiting_for.clone(),
+            rolled_back: standing.rolled_back.clone(),
+            rollback_reason: rollback.map(|verdict| verdict.why.clone()),
+        }
+    }
+}

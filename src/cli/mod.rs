@@ -1,0 +1,136 @@
+//! The command line. Each command has a file of its own.
+
+mod client;
+mod install_self;
+mod logging;
+mod order;
+mod plan;
+mod setup;
+mod status;
+mod wait;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::api::OrderBody;
+use crate::config::ConfigError;
+use crate::model::printable;
+
+/// Moves servers in and out of HAProxy so that a deploy loses no request and no sticky session, and needs no reload.
+#[derive(Debug, Parser)]
+#[command(name = "drainward", version, after_help = EXIT_STATUS, max_term_width = 100)]
+pub struct Cli {
+    /// The config file [default: /etc/drainward/drainward.toml]
+    #[arg(long, short, global = true, value_name = "FILE", env = "DRAINWARD_CONFIG")]
+    config: Option<std::path::PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_STATUS: &str = "Exit status: 0 done, 1 failed or refused, 2 bad usage or config, 3 timed out.";
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run the agent
+    Run {
+        #[command(flatten)]
+        setup: setup::Setup,
+        #[command(flatten)]
+        logging: logging::Logging,
+    },
+    /// Show what `run` would do now, and why; change nothing
+    Plan(plan::Plan),
+    /// Show each server's phase, and what it is waiting for
+    Status(status::Show),
+    /// Block until a server may be stopped, or until it is UP
+    Wait(wait::Wait),
+    /// Take a server out, if the floor can spare it
+    Drain(order::Drain),
+    /// Bring back a server that a person took out
+    Undrain(order::Undrain),
+    /// Stop all changes, in one backend or in all
+    Pause(order::AnyBackend),
+    /// Let changes go on
+    Resume(order::AnyBackend),
+    /// Let a backend's next version take over now
+    Promote(order::OneBackend),
+    /// Go back to a backend's old version, and keep the new one out
+    Rollback(order::OneBackend),
+    /// Make the agent read its config again
+    Reload(order::Common),
+    /// Copy this binary into a folder, for an image that has no shell
+    InstallSelf(install_self::InstallSelf),
+}
+
+/// Why a command did not succeed. The kind is the exit status.
+#[derive(Clone, Debug, thiserror::Error)]
+enum Failure {
+    #[error("{0}")]
+    Failed(String),
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    TimedOut(String),
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Self::Usage(error.to_string())
+    }
+}
+
+pub fn main() -> ExitCode {
+    let Cli { config, command } = Cli::parse();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.map_err(|error| Failure::Failed(format!("cannot start: {error}"))).and_then(|runtime| {
+        let outcome = runtime.block_on(execute(command, config.as_deref()));
+        // A name lookup that hangs must not keep the process alive.
+        runtime.shutdown_background();
+        outcome
+    });
+    let Err(failure) = outcome else { return ExitCode::SUCCESS };
+    note(&failure.to_string());
+    ExitCode::from(match failure {
+        Failure::Failed(_) => 1,
+        Failure::Usage(_) => 2,
+        Failure::TimedOut(_) => 3,
+    })
+}
+
+async fn execute(command: Command, config: Option<&std::path::Path>) -> Result<(), Failure> {
+    match command {
+        Command::Run { setup, logging } => {
+            let path = config.map(std::path::Path::to_path_buf);
+            let config = setup.load(config)?;
+            logging.start();
+            crate::agent::run(config, Box::new(move || setup.load(path.as_deref()))).await.map_err(Failure::Failed)
+        }
+        Command::Plan(plan) => plan.run(config).await,
+        Command::Status(show) => show.run(config).await,
+        Command::Wait(wait) => wait.run(config).await,
+        Command::Drain(drain) => drain.run(config).await,
+        Command::Undrain(undrain) => undrain.run(config).await,
+        Command::Pause(it) => it.common.run(config, OrderBody::Pause { backend: it.backend }, None).await,
+        Command::Resume(it) => it.common.run(config, OrderBody::Resume { backend: it.backend }, None).await,
+        Command::Promote(it) => it.common.run(config, OrderBody::Promote { backend: it.backend }, None).await,
+        Command::Rollback(it) => it.common.run(config, OrderBody::Rollback { backend: it.backend }, None).await,
+        Command::Reload(common) => common.run(config, OrderBody::Reload, None).await,
+        Command::InstallSelf(install) => install.run(),
+    }
+}
+
+/// Prints a result. `println!` would panic if the reader has gone, as `head` does.
+fn say(text: &str) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+fn say_json(value: &impl serde::Serialize) {
+    say(&serde_json::to_string_pretty(value).unwrap_or_default());
+}
+
+/// Prints one line of progress, warning or failure.
+fn note(text: &str) {
+    let _ = writeln!(std::io::stderr(), "drainward: {}", printable(text));
+}

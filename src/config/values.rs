@@ -1,0 +1,149 @@
+//! Values that are checked as they are read, so that an error keeps its line.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::net::SocketAddr;
+use std::str::FromStr;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, de};
+
+use crate::model::{MinCapacity, Percent, printable};
+
+/// A string that `T` parses.
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(inline, bound = "")]
+pub(super) struct Parsed<T>(#[schemars(with = "String")] pub T);
+
+impl<'de, T: FromStr<Err = String>> Deserialize<'de> for Parsed<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.trim().parse().map(Self).map_err(de::Error::custom)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Listen(pub Option<SocketAddr>);
+
+impl Default for Listen {
+    fn default() -> Self {
+        Self(Some(SocketAddr::from(([127, 0, 0, 1], 9180))))
+    }
+}
+
+impl FromStr for Listen {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.eq_ignore_ascii_case("off") {
+            return Ok(Self(None));
+        }
+        let address = text
+            .parse()
+            .map_err(|_| format!("`{}` is not an address to listen on; write IP:PORT, or \"off\"", printable(text)));
+        Ok(Self(Some(address?)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PeerAddress {
+    /// `HOST:PORT` of one agent.
+    One(String),
+    /// `NAME:PORT`, where each address of the name is an agent.
+    All(String),
+}
+
+impl FromStr for PeerAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let valid = |address: &str| {
+            let plain =
+                |host: &str| !host.is_empty() && host.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
+            let named = address.rsplit_once(':').is_some_and(|(host, port)| plain(host) && port.parse::<u16>().is_ok());
+            named || address.parse::<SocketAddr>().is_ok()
+        };
+        let one = text.strip_prefix("http://").unwrap_or(text).trim_end_matches('/');
+        match text.strip_prefix("dns:") {
+            Some(name) if valid(name) => Ok(Self::All(name.into())),
+            _ if valid(one) => Ok(Self::One(one.into())),
+            _ => Err("this is not a peer; write HOST:PORT, or dns:NAME:PORT".into()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(inline)]
+pub(super) struct Share(#[schemars(with = "String")] pub Percent);
+
+impl TryFrom<String> for Share {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let number = text.trim().strip_suffix('%').and_then(|number| number.trim().parse().ok());
+        number
+            .and_then(Percent::new)
+            .map(Self)
+            .ok_or_else(|| format!("`{}` is not a share; write \"0%\" to \"100%\"", printable(&text)))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Capacity(pub MinCapacity);
+
+impl<'de> Deserialize<'de> for Capacity {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+
+        impl de::Visitor<'_> for Visitor {
+            type Value = MinCapacity;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a share in quotes such as \"50%\", or a number of servers")
+            }
+
+            fn visit_i64<E: de::Error>(self, count: i64) -> Result<MinCapacity, E> {
+                count
+                    .try_into()
+                    .map(MinCapacity::Servers)
+                    .map_err(|_| E::invalid_value(de::Unexpected::Signed(count), &self))
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<MinCapacity, E> {
+                let share =
+                    Share::try_from(text.to_owned()).map_err(|_| E::invalid_value(de::Unexpected::Str(text), &self));
+                Ok(MinCapacity::Share(share?.0))
+            }
+        }
+
+        deserializer.deserialize_any(Visitor).map(Self)
+    }
+}
+
+impl JsonSchema for Capacity {
+    fn schema_name() -> Cow<'static, str> {
+        "Capacity".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "oneOf": [{ "type": "string", "pattern": "%\\s*$" }, { "type": "integer", "minimum": 0 }] })
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "Vec<i64>")]
+#[schemars(inline)]
+pub(super) struct Steps(pub Vec<u8>);
+
+impl TryFrom<Vec<i64>> for Steps {
+    type Error = &'static str;
+
+    fn try_from(mut steps: Vec<i64>) -> Result<Self, &'static str> {
+        // The last step is always 100, whether it is written or not.
+        steps.pop_if(|last| *last == 100);
+        let shares: Option<Vec<u8>> =
+            steps.iter().map(|step| u8::try_from(*step).ok().filter(|step| (1..100).contains(step))).collect();
+        let rising = shares.filter(|shares| !shares.is_empty() && shares.is_sorted_by(|a, b| a < b));
+        rising.map(Self).ok_or("steps are rising percentages from 1 to 99, such as [5, 25, 50]")
+    }
+}

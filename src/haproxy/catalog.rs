@@ -1,0 +1,150 @@
+//! What stays the same for as long as an HAProxy process lives, so that `show stat` need not be read at every pass.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::command::TableName;
+use super::{StatRow, Target, Version};
+use crate::model::{Backend, BackendName, Label, Load, Server, ServerName};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct ServerTraits {
+    id: u32,
+    backup: bool,
+    tracks: Option<Target>,
+    cookie: Option<Label>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ProxyTraits {
+    pub cookie: Option<Label>,
+    pub algorithm: Option<Label>,
+    pub http: bool,
+    servers: HashMap<ServerName, ServerTraits>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    pub backends: BTreeMap<BackendName, ProxyTraits>,
+    /// The stick tables that keep clients on a server.
+    pub tables: Vec<TableName>,
+    /// For each tracked server, those that track it directly.
+    trackers: BTreeMap<Target, Vec<Target>>,
+}
+
+impl Catalog {
+    pub fn learn(&mut self, rows: &[StatRow]) {
+        for row in rows {
+            let backend = self.backends.entry(row.backend.clone()).or_default();
+            let Some(name) = &row.server else {
+                (backend.cookie, backend.algorithm, backend.http) =
+                    (row.cookie.clone(), row.algorithm.clone(), row.http);
+                continue;
+            };
+            let traits =
+                ServerTraits { id: row.id, backup: row.backup, tracks: row.tracks.clone(), cookie: row.cookie.clone() };
+            if let (None, Some(tracked)) = (backend.servers.insert(name.clone(), traits), &row.tracks) {
+                let tracker = Target { backend: row.backend.clone(), server: name.clone() };
+                self.trackers.entry(tracked.clone()).or_default().push(tracker);
+            }
+        }
+    }
+
+    pub fn size_of(&self, backend: &BackendName) -> usize {
+        self.backends.get(backend).map_or(0, |proxy| proxy.servers.len())
+    }
+
+    pub fn id_of(&self, backend: &BackendName, server: &ServerName) -> Option<u32> {
+        Some(self.backends.get(backend)?.servers.get(server)?.id)
+    }
+
+    /// Each server that follows one of this backend, with the one that it follows.
+    pub fn trackers_in(&self, backend: &BackendName) -> Vec<(Target, Target)> {
+        let tracked = self.trackers.keys().filter(|tracked| tracked.backend == *backend);
+        let pairs = |it: &Target| {
+            self.trackers_of(backend, &it.server).into_iter().map(|by| (by.clone(), it.clone())).collect::<Vec<_>>()
+        };
+        tracked.flat_map(pairs).collect()
+    }
+
+    /// Every server that follows this one, however indirectly.
+    fn trackers_of(&self, backend: &BackendName, server: &ServerName) -> Vec<&Target> {
+        if self.trackers.is_empty() {
+            return Vec::new();
+        }
+        let tracked = Target { backend: backend.clone(), server: server.clone() };
+        let mut found: Vec<&Target> = self.trackers.get(&tracked).into_iter().flatten().collect();
+        let mut next = 0;
+        while let Some(tracker) = found.get(next).copied() {
+            let more = self.trackers.get(tracker).into_iter().flatten();
+            found.extend(more.filter(|entry| !found.contains(entry)).collect::<Vec<_>>());
+            next += 1;
+        }
+        found
+    }
+
+    /// The tables whose entries for a server id can only mean a server of this backend.
+    pub fn tables_of(&self, backend: &BackendName) -> Vec<TableName> {
+        let owns_table = |name: &BackendName| self.tables.iter().any(|table| table.as_str() == name.as_str());
+        let has_servers = |name: &str| self.backends.get(name).is_some_and(|proxy| !proxy.servers.is_empty());
+        // The socket does not show who uses a table that stands alone. It does when only one backend can.
+        let only_user = || {
+            let users = self.backends.keys().filter(|name| has_servers(name.as_str()) && !owns_table(name));
+            users.eq([backend])
+        };
+        let ours =
+            |table: &&TableName| table.as_str() == backend.as_str() || (!has_servers(table.as_str()) && only_user());
+        self.tables.iter().filter(ours).cloned().collect()
+    }
+
+    /// Completes a backend's servers with their traits, and with their load where `stats` has their rows.
+    pub fn assemble(
+        &mut self,
+        name: &BackendName,
+        mut servers: Vec<Server>,
+        stats: &HashMap<Target, StatRow>,
+        version: &Version,
+    ) -> Backend {
+        if let Some(proxy) = self.backends.get_mut(name).filter(|proxy| proxy.servers.len() > 2 * servers.len()) {
+            let present = servers.iter().filter_map(|server| proxy.servers.remove_entry(&server.name));
+            proxy.servers = present.collect();
+        }
+        let deleted = |it: &Target| it.backend == *name && !servers.iter().any(|server| server.name == it.server);
+        self.trackers.values_mut().for_each(|trackers| trackers.retain(|tracker| !deleted(tracker)));
+        let unknown = ProxyTraits::default();
+        let proxy = self.backends.get(name).unwrap_or(&unknown);
+        for server in &mut servers {
+            if let Some(traits) = proxy.servers.get(&server.name) {
+                server.backup = traits.backup;
+                server.cookie = traits.cookie.clone();
+                server.tracks = traits.tracks.clone().map(|tracked| (tracked.backend, tracked.server));
+            }
+            if !stats.is_empty() {
+                server.load = self.load(name, server, stats);
+            }
+        }
+        Backend {
+            servers,
+            cookie: proxy.cookie.clone(),
+            // `stick on … table other` cannot be seen from the socket.
+            sticky: proxy.cookie.is_some() || !self.tables.is_empty(),
+            can_add_servers: version.can_add_servers(),
+        }
+    }
+
+    fn load(&self, backend: &BackendName, server: &Server, stats: &HashMap<Target, StatRow>) -> Option<Load> {
+        let own = stats.get(&Target { backend: backend.clone(), server: server.name.clone() })?;
+        let mut load = Load {
+            connections: own.connections,
+            activity: own.counters.requests,
+            counters: own.counters,
+            verified: own.verified,
+        };
+        for tracker in self.trackers_of(backend, &server.name) {
+            // Half of a server's load would pass for idleness.
+            let row = stats.get(tracker)?;
+            load.connections = load.connections.saturating_add(row.connections);
+            load.activity = load.activity.wrapping_add(row.counters.requests);
+        }
+        Some(load)
+    }
+}

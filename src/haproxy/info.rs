@@ -1,0 +1,97 @@
+//! `show info`, `show cli level` and `show table`
+
+use std::fmt;
+use std::time::Duration;
+
+use nom::bytes::complete::{tag, take_till1};
+use nom::character::complete::{char, u32 as number};
+use nom::sequence::{preceded, separated_pair};
+use nom::{IResult, Parser};
+
+use super::ParseError;
+use super::command::{TableName, message};
+use super::table::{text, value};
+use crate::model::Label;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Version {
+    /// Major and minor number.
+    pub release: (u32, u32),
+    /// Without the builder's suffix: `3.2.4`.
+    pub text: Label,
+}
+
+impl Version {
+    /// 2.4 and 2.5 have `add server` too, but without health checks or only as an experiment.
+    pub fn can_add_servers(&self) -> bool {
+        self.release >= (2, 6)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Info {
+    pub version: Version,
+    pub pid: u32,
+    pub uptime: Duration,
+    /// This is an old worker, where commands succeed to no effect.
+    pub stopping: bool,
+    /// `nbproc`: each process has its own servers.
+    pub processes: u32,
+}
+
+pub fn parse_info(reply: &[u8]) -> Result<Info, ParseError> {
+    let reply = text(reply);
+    let find = |key: &str| reply.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
+    let need = |key: &str| find(key).ok_or_else(|| ParseError::new(&format!("`{key}` in `show info`"), &reply));
+    let version = need("Version")?;
+    let release: IResult<&str, (u32, u32)> = separated_pair(number, char('.'), number).parse(version);
+    Ok(Info {
+        version: Version {
+            release: release.map_err(|_| ParseError::new("a version", version))?.1,
+            text: version.split('-').next().unwrap_or(version).into(),
+        },
+        pid: value(need("Pid")?, "a pid")?,
+        uptime: Duration::from_secs(value(need("Uptime_sec")?, "an uptime")?),
+        stopping: find("Stopping").is_some_and(|flag| flag != "0"),
+        processes: find("Nbproc").map_or(Ok(1), |count| value(count, "a number of processes"))?,
+    })
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    User,
+    Operator,
+    Admin,
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::User => "user",
+            Self::Operator => "operator",
+            Self::Admin => "admin",
+        })
+    }
+}
+
+/// Nothing where HAProxy is too old to tell.
+pub fn parse_level(reply: &[u8]) -> Option<Level> {
+    match message(&text(reply)) {
+        "user" => Some(Level::User),
+        "operator" | "Permission denied" => Some(Level::Operator),
+        "admin" => Some(Level::Admin),
+        _ => None,
+    }
+}
+
+pub fn parse_tables(reply: &[u8]) -> Vec<TableName> {
+    fn name(line: &str) -> IResult<&str, &str> {
+        preceded(tag("# table: "), take_till1(|c| c == ',')).parse(line)
+    }
+    text(reply).lines().filter_map(|line| TableName::new(name(line).ok()?.1)).collect()
+}
+
+/// Reads the reply to [`Command::AskTable`](super::Command::AskTable). In doubt a table may keep clients on a server.
+pub fn stores_server_ids(reply: &[u8]) -> bool {
+    !text(reply).contains("not stored in this table")
+}

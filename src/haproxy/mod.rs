@@ -1,0 +1,27 @@
+//! HAProxy's stats socket and master socket: what to send, and how to read what comes back.
+
+mod catalog;
+mod client;
+mod codec;
+mod command;
+mod files;
+mod info;
+mod master;
+mod stat;
+mod state;
+mod steps;
+mod table;
+
+pub use catalog::Catalog;
+pub use client::{Connection, Socket, SocketError};
+pub use codec::ReplyCodec;
+pub use command::{Command, Refusal, ServerOptions, Target};
+pub use files::{STATE_FILE_HEADER, backend_file_line, state_file_line};
+pub use info::{Info, Level, Version, parse_info, parse_level, parse_tables, stores_server_ids};
+pub use master::{Master, OldLoad};
+#[cfg(feature = "internals")]
+pub use master::{parse_sessions, parse_workers};
+pub use stat::{StatRow, parse_stat};
+pub use state::parse_servers;
+pub use steps::{Reach, commands_for};
+pub use table::ParseError;

@@ -1,0 +1,113 @@
+//! `show stat`
+
+use super::command::message;
+use super::table::{Rows, count, text, value};
+use super::{ParseError, Target};
+use crate::model::{Address, BackendName, Counters, Label, ServerName};
+
+const COLUMNS: [&str; 20] = [
+    "pxname",
+    "svname",
+    "type",
+    "sid",
+    "qcur",
+    "scur",
+    "stot",
+    "status",
+    "bck",
+    "tracked",
+    "check_status",
+    "econ",
+    "eresp",
+    "wredis",
+    "hrsp_5xx",
+    "addr",
+    "cookie",
+    "mode",
+    "algo",
+    "check_rise",
+];
+const REQUIRED: usize = 15;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StatRow {
+    pub backend: BackendName,
+    /// Absent on the backend's own row.
+    pub server: Option<ServerName>,
+    pub id: u32,
+    pub address: Option<Address>,
+    /// Open and queued.
+    pub connections: u64,
+    pub counters: Counters,
+    pub verified: bool,
+    pub backup: bool,
+    pub tracks: Option<Target>,
+    /// A server's cookie value, or the name of a backend's cookie.
+    pub cookie: Option<Label>,
+    /// On a backend's row.
+    pub algorithm: Option<Label>,
+    pub http: bool,
+    /// Absent while its check is not running.
+    pub rise: Option<u32>,
+}
+
+/// The rows of backends and servers. A backend that HAProxy does not have has none.
+pub fn parse_stat(reply: &[u8]) -> Result<Vec<StatRow>, ParseError> {
+    let reply = text(reply);
+    if !reply.starts_with('#') && message(&reply).starts_with("No such proxy") {
+        return Ok(Vec::new());
+    }
+    Rows::new(&reply, b',', COLUMNS, REQUIRED)?.filter_map(|row| row.and_then(stat_row).transpose()).collect()
+}
+
+fn stat_row(row: [&str; COLUMNS.len()]) -> Result<Option<StatRow>, ParseError> {
+    let [
+        backend,
+        name,
+        kind,
+        id,
+        queued,
+        open,
+        total,
+        status,
+        backup,
+        tracked,
+        check,
+        errors @ ..,
+        address,
+        cookie,
+        mode,
+        algorithm,
+        rise,
+    ] = row;
+    // HAProxy's own proxies have names such as `<HTTPCLIENT>`, which no config can give.
+    let (Ok(backend), "1" | "2") = (backend.parse::<BackendName>(), kind) else { return Ok(None) };
+    let server: Option<ServerName> = (kind == "2").then(|| value(name, "a server's name")).transpose()?;
+    let tracks = tracked
+        .split_once('/')
+        .and_then(|(backend, server)| Some(Target { backend: backend.parse().ok()?, server: server.parse().ok()? }));
+    // `UP 1/3` has not passed a check since it left `maint`. `* ` marks a check under way, after the last outcome.
+    let fully_up = matches!(status, "UP" | "DRAIN" | "NOLB" | "DRAIN (agent)");
+    let passed = matches!(check.trim_start_matches("* "), "L4OK" | "L6OK" | "L7OK" | "L7OKC" | "PROCOK");
+    let label = |text: &str| (!text.is_empty()).then(|| Label::from(text));
+    Ok(Some(StatRow {
+        id: value(id, "a server's id")?,
+        address: address.parse().ok(),
+        connections: count(queued)?.saturating_add(count(open)?),
+        counters: Counters {
+            requests: count(total)?,
+            errors: errors
+                .into_iter()
+                .try_fold(0u64, |sum, field| count(field).map(|more| sum.saturating_add(more)))?,
+        },
+        verified: fully_up && (passed || tracks.is_some()),
+        backup: server.is_some() && backup == "1",
+        cookie: label(cookie),
+        algorithm: label(algorithm),
+        http: mode == "http",
+        rise: rise.parse().ok(),
+        backend,
+        server,
+        tracks,
+    }))
+}

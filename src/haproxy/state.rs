@@ -1,0 +1,97 @@
+//! `show servers state`
+
+use std::net::IpAddr;
+
+use super::ParseError;
+use super::command::message;
+use super::table::{Rows, count, text, value};
+use crate::model::{Address, Admin, Check, Health, Origin, Posture, Server, ServerName};
+
+pub(super) const FORCED_MAINT: u64 = 0x01;
+const TRACKED_MAINT: u64 = 0x02;
+pub(super) const CONFIG_MAINT: u64 = 0x04;
+pub(super) const FORCED_DRAIN: u64 = 0x08;
+const TRACKED_DRAIN: u64 = 0x10;
+const RESOLUTION_MAINT: u64 = 0x20;
+
+pub(super) const CHECK_CONFIGURED: u64 = 0x02;
+pub(super) const CHECK_ENABLED: u64 = 0x04;
+
+const COLUMNS: [&str; 13] = [
+    "srv_id",
+    "srv_name",
+    "srv_addr",
+    "srv_op_state",
+    "srv_admin_state",
+    "srv_uweight",
+    "srv_iweight",
+    "srv_check_status",
+    "srv_check_state",
+    "srv_agent_state",
+    "srv_fqdn",
+    "srv_port",
+    "srv_use_ssl",
+];
+
+/// One backend's servers, still without what only `show stat` tells; or nothing if HAProxy has no such backend.
+pub fn parse_servers(reply: &[u8]) -> Result<Option<Vec<Server>>, ParseError> {
+    let reply = text(reply);
+    let Some(table) = reply.strip_prefix("1\n") else {
+        let unknown = message(&reply).starts_with("Can't find backend");
+        return if unknown { Ok(None) } else { Err(ParseError::new("a server state of version 1", &reply)) };
+    };
+    Rows::new(table, b' ', COLUMNS, COLUMNS.len() - 1)?.map(|row| server(row?)).collect::<Result<_, _>>().map(Some)
+}
+
+fn server(row: [&str; COLUMNS.len()]) -> Result<Server, ParseError> {
+    let [id, name, ip, health, admin, weight, configured_weight, last_check, check, agent_check, host, port, tls] = row;
+    let name: ServerName = value(name, "a server's name")?;
+    let admin = count(admin)?;
+    let state = |maint: u64, drain: u64| match (admin & maint, admin & drain) {
+        (0, 0) => Admin::Ready,
+        (0, _) => Admin::Drain,
+        _ => Admin::Maint,
+    };
+    let origin = match host {
+        Server::SLOT_HOST => Origin::Slot,
+        _ if name.as_str().starts_with(Server::ADDED_PREFIX) => Origin::Added,
+        _ => Origin::Declared,
+    };
+    Ok(Server {
+        name,
+        id: value(id, "a server's id")?,
+        origin,
+        address: ip.parse::<IpAddr>().ok().zip(port.parse().ok()).and_then(|(ip, port)| Address::new(ip, port).ok()),
+        host: (host != "-" && origin != Origin::Slot).then(|| host.into()),
+        posture: Posture { admin: state(FORCED_MAINT, FORCED_DRAIN), weight: value(weight, "a weight")? },
+        imposed: state(TRACKED_MAINT | RESOLUTION_MAINT, TRACKED_DRAIN),
+        configured_weight: value(configured_weight, "a weight")?,
+        disabled_in_config: admin & CONFIG_MAINT != 0,
+        health: match health {
+            "0" => Health::Down,
+            "1" | "2" => Health::Up,
+            "3" => Health::Stopping,
+            _ => return Err(ParseError::new("an operational state", health)),
+        },
+        check: check_state(count(check)?),
+        // HAProxy's HCHK_STATUS values: L4OK, L6OK, L7OK, L7OKC and PROCOK are the passes.
+        last_check_passed: match count(last_check)? {
+            0..=3 => None,
+            status => Some(matches!(status, 6 | 9 | 15 | 16 | 20)),
+        },
+        agent_check: check_state(count(agent_check)?),
+        backup: false,
+        tracks: None,
+        tls: tls == "1",
+        cookie: None,
+        load: None,
+    })
+}
+
+fn check_state(bits: u64) -> Check {
+    match (bits & CHECK_CONFIGURED, bits & CHECK_ENABLED) {
+        (0, _) => Check::Absent,
+        (_, 0) => Check::Off,
+        _ => Check::On,
+    }
+}

@@ -1,0 +1,95 @@
+//! What the agents of several HAProxies tell each other. Releases talk to each other, so these fields are a format.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Address, Label, Phase, Time};
+
+/// Another agent, as far as one backend is concerned.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer<'a> {
+    pub name: &'a Label,
+    /// Absent while the peer cannot be asked, or cannot speak for its HAProxy.
+    pub backend: Option<&'a PeerBackend>,
+    /// How long ago it was asked.
+    pub age: Duration,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PeerBackend {
+    /// How long before its answer the peer last looked at its HAProxy.
+    pub age_ms: u64,
+    /// Sorted by address.
+    pub servers: Vec<PeerServer>,
+    #[serde(default)]
+    pub rollout: Option<Standing>,
+}
+
+impl PeerBackend {
+    pub fn get(&self, address: Address) -> Option<&PeerServer> {
+        let index = self.servers.binary_search_by_key(&address, |server| server.address).ok()?;
+        self.servers.get(index)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PeerServer {
+    pub address: Address,
+    pub phase: Phase,
+    /// Its check passes, and it serves or is on standby.
+    pub proven: bool,
+    /// Absent while it has a connection or takes new clients.
+    pub idle_ms: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<Label>,
+}
+
+/// How far a new version has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    /// On standby.
+    Waiting,
+    /// At this index of `rollout.steps`.
+    Step(usize),
+    /// Live, with the old version kept in case it fails.
+    Verifying,
+}
+
+/// A rollback, or a person's `promote`. Among replicas the latest one wins.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub at: Time,
+    pub version: Label,
+    /// The version that it was to replace.
+    pub over: Label,
+    pub promoted: bool,
+    pub why: Label,
+}
+
+/// A new version on its way to replace an old one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trial {
+    pub old: Label,
+    pub new: Label,
+    pub stage: Stage,
+    pub since: Time,
+    /// It goes live as soon as it meets the floor.
+    pub promoted: bool,
+    /// A person promoted it after a rollback, so its errors do not roll it back again.
+    pub pardoned: bool,
+}
+
+/// A rollout's place. It is stored, and a fresh agent starts from that of its peers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standing {
+    pub decided_at: Time,
+    pub live: Label,
+    /// The version that was live before, to which a person can roll back.
+    pub previous: Option<Label>,
+    pub trial: Option<Trial>,
+    pub superseded: Vec<Label>,
+    pub rolled_back: Option<Label>,
+    pub verdict: Option<Verdict>,
+}

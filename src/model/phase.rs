@@ -1,0 +1,70 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Where a server is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Joining,
+    Standby,
+    Serving,
+    Held,
+    Draining,
+    Retired,
+    Manual,
+}
+
+impl Phase {
+    pub const ALL: [Self; 7] =
+        [Self::Joining, Self::Standby, Self::Serving, Self::Held, Self::Draining, Self::Retired, Self::Manual];
+
+    pub fn takes_new_clients(self) -> bool {
+        matches!(self, Self::Serving | Self::Held)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Joining => "joining",
+            Self::Standby => "standby",
+            Self::Serving => "serving",
+            Self::Held => "held",
+            Self::Draining => "draining",
+            Self::Retired => "retired",
+            Self::Manual => "manual",
+        }
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// Why a server is leaving. When the floor needs some to stay, those that sort first are kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Vanished,
+    Unready,
+    Terminating,
+    Drained,
+    Superseded,
+    RolledBack,
+    Forced,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Vanished => "not listed by the source",
+            Self::Unready => "unready",
+            Self::Terminating => "terminating",
+            Self::Drained => "drained by `drainward drain`",
+            Self::Superseded => "its version was superseded",
+            Self::RolledBack => "its version was rolled back",
+            Self::Forced => "drained by `drainward drain --force`",
+        })
+    }
+}

@@ -1,0 +1,168 @@
+//! What HAProxy says of a backend and its servers.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Address, BackendName, Label, ServerName, Weight};
+
+/// The state that `set server … state` sets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Admin {
+    Ready,
+    Drain,
+    Maint,
+}
+
+impl fmt::Display for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Ready => "ready",
+            Self::Drain => "drain",
+            Self::Maint => "maint",
+        })
+    }
+}
+
+/// The two settings that decide whether a server gets new clients.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Posture {
+    pub admin: Admin,
+    pub weight: u16,
+}
+
+impl Posture {
+    pub const DRAIN: Self = Self { admin: Admin::Drain, weight: 0 };
+    pub const MAINT: Self = Self { admin: Admin::Maint, weight: 0 };
+
+    pub fn serving(weight: Weight) -> Self {
+        Self { admin: Admin::Ready, weight: weight.get() }
+    }
+
+    pub fn in_service(self) -> bool {
+        self.admin == Admin::Ready && self.weight > 0
+    }
+
+    /// The agent's own way of taking a server out, by which it knows its work when its state is lost.
+    pub fn is_signature(self) -> bool {
+        self == Self::DRAIN || self == Self::MAINT
+    }
+}
+
+impl fmt::Display for Posture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at weight {}", self.admin, self.weight)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Down,
+    Up,
+    /// UP for its sticky clients only, as `http-check disable-on-404` makes it.
+    Stopping,
+}
+
+/// The state of a health check or an agent check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    Absent,
+    Off,
+    On,
+}
+
+/// How a server came to be in HAProxy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    #[default]
+    Declared,
+    Slot,
+    Added,
+}
+
+/// Requests sent to a server and how many of them failed, since HAProxy's process started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counters {
+    pub requests: u64,
+    pub errors: u64,
+}
+
+/// What only `show stat` tells. It is costly, so it is read just for the servers that the planner watches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    /// Open and queued, on the server's own row, on rows that track it, and in old workers.
+    pub connections: u64,
+    /// Changes with every request on the server's own row or on rows that track it.
+    pub activity: u64,
+    pub counters: Counters,
+    /// UP because its checks pass, and not merely because it has just left `maint`.
+    pub verified: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Server {
+    pub name: ServerName,
+    pub id: u32,
+    pub origin: Origin,
+    /// Absent for a Unix socket, a server with no port, and a host name that does not resolve.
+    pub address: Option<Address>,
+    /// The host name in haproxy.cfg.
+    pub host: Option<Label>,
+    pub posture: Posture,
+    /// The state that a tracked server or DNS imposes on it.
+    pub imposed: Admin,
+    pub configured_weight: u16,
+    pub disabled_in_config: bool,
+    pub health: Health,
+    pub check: Check,
+    /// The outcome of the last check, which may be that of a slot's previous occupant.
+    pub last_check_passed: Option<bool>,
+    pub agent_check: Check,
+    pub backup: bool,
+    pub tracks: Option<(BackendName, ServerName)>,
+    pub tls: bool,
+    pub cookie: Option<Label>,
+    pub load: Option<Load>,
+}
+
+impl Server {
+    /// The port that a free slot is parked at, on 127.0.0.1.
+    pub const PARKING_PORT: u16 = 80;
+    /// The host name that marks a server in haproxy.cfg as a slot.
+    pub const SLOT_HOST: &str = "slot.invalid";
+    pub const ADDED_PREFIX: &str = "dw-";
+
+    /// The name of an added server: the same on every replica, as stick tables shared by `peers` need.
+    pub fn added_name(address: Address) -> ServerName {
+        ServerName::of_address(Self::ADDED_PREFIX, address)
+    }
+
+    /// A slot that is parked, or that has not been touched since HAProxy loaded it.
+    pub fn is_empty_slot(&self) -> bool {
+        let untouched = self.last_check_passed.is_none() && self.posture.weight == self.configured_weight;
+        let parked =
+            |at: Address| at.ip() == std::net::Ipv4Addr::LOCALHOST && (at.port() == Self::PARKING_PORT || untouched);
+        self.origin == Origin::Slot && self.posture.admin == Admin::Maint && self.address.is_none_or(parked)
+    }
+
+    pub fn in_maint(&self) -> bool {
+        self.posture.admin == Admin::Maint || self.imposed == Admin::Maint
+    }
+
+    /// Nothing in HAProxy would ever mark it UP or DOWN.
+    pub fn is_unchecked(&self) -> bool {
+        self.check == Check::Absent && self.tracks.is_none()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Backend {
+    pub servers: Vec<Server>,
+    /// The name of the cookie that keeps clients on their server.
+    pub cookie: Option<Label>,
+    /// It has a cookie, or HAProxy has a stick table that it may use.
+    pub sticky: bool,
+    pub can_add_servers: bool,
+}

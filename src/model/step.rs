@@ -1,0 +1,76 @@
+use std::fmt;
+
+use super::{Address, Admin, Posture, Weight};
+
+/// One thing to do to one server. `haproxy` turns it into commands, in an order that is safe to cut anywhere.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Gives a free slot an address. It stays in `maint`.
+    Fill {
+        address: Address,
+        id: u32,
+        forget_clients: bool,
+    },
+    /// Adds a server, which starts in `maint`.
+    Add {
+        address: Address,
+        id: u32,
+        weight: Weight,
+    },
+    Change(Change),
+    CloseSessions,
+    Free,
+    Delete,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Change {
+    pub weight: Option<u16>,
+    pub admin: Option<Admin>,
+    /// Forces the server UP (true) or DOWN.
+    pub health: Option<bool>,
+    pub check: Option<bool>,
+    pub agent_check: Option<bool>,
+    /// An added server has no cookie until the backend's cookies are computed again.
+    pub compute_cookie: bool,
+}
+
+impl Change {
+    pub fn between(from: Posture, to: Posture) -> Self {
+        Self {
+            weight: (from.weight != to.weight).then_some(to.weight),
+            admin: (from.admin != to.admin).then_some(to.admin),
+            ..Self::default()
+        }
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let change = match self {
+            Self::Fill { address, .. } => return write!(f, "fill the slot with {address}"),
+            Self::Add { address, .. } => return write!(f, "add a server at {address}"),
+            Self::CloseSessions => return f.write_str("close its connections"),
+            Self::Free => return f.write_str("free the slot"),
+            Self::Delete => return f.write_str("delete the server"),
+            Self::Change(change) => change,
+        };
+        let word = |on: Option<bool>, yes: &str, no: &str| on.map(|on| if on { yes } else { no }.to_owned());
+        let parts = [
+            change.weight.map(|weight| format!("weight {weight}")),
+            change.admin.map(|admin| format!("state {admin}")),
+            word(change.health, "health up", "health down"),
+            word(change.check, "check on", "check off"),
+            word(change.agent_check, "agent check on", "agent check off"),
+        ];
+        write!(f, "set {}", parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// How a server should come out of a reload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Keep {
+    pub posture: Posture,
+    /// It may be taken for UP until its first check.
+    pub up: bool,
+}

@@ -1,0 +1,112 @@
+//! What the source and the people in charge want of each server.
+
+use std::collections::HashSet;
+
+use super::member::{Intent, Member, Roster};
+use super::memory::{Head, Presence};
+use super::{Facts, Wanted};
+use crate::model::{Address, Cause, Endpoint, EndpointState, Listing, Mode, Origin, Phase};
+
+pub(super) fn read_source<'a>(facts: &Facts<'a>, head: &mut Head, roster: &mut Roster<'a>) {
+    if let Wanted::Listed(listing) = facts.wanted {
+        let covered = attach_endpoints(listing, &mut roster.members);
+        let ready = listing.endpoints().iter().filter(|endpoint| endpoint.state == EndpointState::Ready);
+        for endpoint in ready.filter(|endpoint| !covered.contains(&endpoint.address)) {
+            let record = head.new_record(Some(endpoint.address), Phase::Joining, facts.now);
+            roster.members.push(Member { endpoint: Some(endpoint), ..Member::new(record, None, true) });
+        }
+        if head.first_fill && facts.peers_asked && !head.paused && !listing.endpoints().is_empty() {
+            head.first_fill = false;
+            inherit_sessions(facts, listing, head, roster);
+        }
+    } else {
+        head.first_fill = false;
+    }
+    for member in &mut roster.members {
+        read_endpoint(member, facts);
+        member.intent = match member.record.notes.order.or(member.record.notes.cause) {
+            _ if !member.managed || member.phase() == Phase::Manual => Intent::LeaveAlone,
+            Some(cause) => Intent::Leave(cause),
+            None => Intent::Serve,
+        };
+    }
+}
+
+/// Returns the listed addresses that have a member.
+fn attach_endpoints<'a>(listing: &'a Listing, members: &mut [Member<'a>]) -> HashSet<Address> {
+    let mut covered: HashSet<Address> = HashSet::with_capacity(members.len());
+    for member in members {
+        let by_address = member.record.address.and_then(|address| listing.get(address));
+        // HAProxy and the agent may resolve one host name differently.
+        let by_host = || {
+            let server = member.server.filter(|server| server.host.is_some())?;
+            let same_port = |endpoint: &Endpoint| server.address.is_none_or(|at| at.port() == endpoint.address.port());
+            listing.endpoints().iter().find(|endpoint| endpoint.host == server.host && same_port(endpoint))
+        };
+        // A stale state file can put one endpoint into two slots. The second leaves.
+        let spare = member.record.is_ours() || member.server.is_none();
+        member.endpoint = by_address.or_else(by_host).filter(|endpoint| covered.insert(endpoint.address) || !spare);
+    }
+    covered
+}
+
+/// A fresh HAProxy takes in the leaving servers on which clients may still have sessions.
+fn inherit_sessions<'a>(facts: &Facts<'a>, listing: &'a Listing, head: &mut Head, roster: &mut Roster<'a>) {
+    if !facts.backend.sticky || facts.mode() == Mode::Declared {
+        return;
+    }
+    let peers = || facts.peers.iter().filter_map(|peer| peer.backend).flat_map(|backend| &backend.servers);
+    let mut settled: HashSet<Address> = roster.members.iter().filter_map(|member| member.record.address).collect();
+    settled.extend(peers().filter(|server| server.phase == Phase::Retired).map(|server| server.address));
+    let kept_by_peers = peers().filter(|server| matches!(server.phase, Phase::Held | Phase::Draining));
+    let listed = listing.endpoints().iter().map(|endpoint| endpoint.address);
+    for address in listed.chain(kept_by_peers.map(|server| server.address)).filter(|address| settled.insert(*address)) {
+        let mut record = head.new_record(Some(address), Phase::Joining, facts.now);
+        record.enter(Phase::Draining, facts.now);
+        (record.presence, record.origin) = (Presence::Lost, Origin::Slot);
+        roster.members.push(Member { endpoint: listing.get(address), ..Member::new(record, None, true) });
+    }
+}
+
+fn read_endpoint(member: &mut Member<'_>, facts: &Facts<'_>) {
+    let was_working = member.phase().takes_new_clients() && member.seems_alive() && member.managed;
+    let unlisted_by_nature = matches!(facts.wanted, Wanted::Declared) || member.is_backup();
+    let state = member.endpoint.map(|endpoint| endpoint.state);
+    let state = if unlisted_by_nature { member.server.map(|_| EndpointState::Ready) } else { state };
+    let retired = member.phase() == Phase::Retired;
+    let notes = &mut member.record.notes;
+
+    if let Some(endpoint) = member.endpoint {
+        if notes.endpoint != endpoint.name {
+            // The address has passed to another workload, which is not the one that a person drained.
+            if notes.endpoint.is_some() && endpoint.name.is_some() {
+                notes.order = None;
+            }
+            notes.endpoint.clone_from(&endpoint.name);
+        }
+        if notes.source_weight != endpoint.weight {
+            (notes.source_weight, notes.tuned_weight) = (endpoint.weight, None);
+        }
+        if endpoint.host != notes.host && member.server.is_none_or(|server| server.host.is_none()) {
+            notes.host.clone_from(&endpoint.host);
+        }
+        let back_from_retirement = retired && notes.cause.is_some() && endpoint.state == EndpointState::Ready;
+        if endpoint.version != notes.version && (endpoint.version.is_some() || back_from_retirement) {
+            notes.version.clone_from(&endpoint.version);
+        }
+    }
+
+    let had_left = matches!(notes.cause, Some(Cause::Terminating | Cause::Vanished));
+    notes.unlisted_since = state.is_none().then(|| notes.unlisted_since.unwrap_or(facts.now));
+    notes.cause = match state {
+        Some(EndpointState::Ready) => None,
+        Some(EndpointState::Unready) => Some(Cause::Unready),
+        Some(EndpointState::Terminating) => Some(Cause::Terminating),
+        None => notes.cause.filter(|cause| *cause == Cause::Terminating).or(Some(Cause::Vanished)),
+    };
+    notes.departed = match notes.cause {
+        None | Some(Cause::Unready) => None,
+        Some(_) if had_left => notes.departed.filter(|at| facts.now.since(*at) < facts.policy.shrink_delay),
+        Some(_) => (was_working && !facts.policy.shrink_delay.is_zero()).then_some(facts.now),
+    };
+}

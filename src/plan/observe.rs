@@ -1,0 +1,217 @@
+//! Pairs HAProxy's servers with the records, and works out who changed what: the agent, a reload, or a person.
+
+use std::collections::HashMap;
+
+use super::member::{Member, Roster};
+use super::memory::{Pending, Presence, Proof, Record};
+use super::{Facts, Memory, vitals};
+use crate::model::{Address, Admin, Check, Origin, Phase, Posture, Server, ServerName, Time, Weight};
+
+pub(super) fn roster<'a>(facts: &Facts<'a>, memory: &mut Memory) -> Roster<'a> {
+    let head = &mut memory.head;
+    let reloaded = head.generation.replace(facts.generation) != Some(facts.generation);
+    let records = std::mem::take(&mut memory.records);
+    let (pairs, strangers) = pair(&records, &facts.backend.servers);
+    let mut roster = Roster::default();
+    roster.members.reserve(records.len() + strangers.len());
+
+    for (mut record, server) in records.into_iter().zip(pairs) {
+        roster.members.push(match server {
+            Some(server) => follow(record, server, reloaded, facts),
+            None => {
+                miss(&mut record, reloaded, facts.now);
+                Member::new(record, None, true)
+            }
+        });
+    }
+    for server in strangers {
+        if !server.is_empty_slot() {
+            roster.members.push(follow(
+                head.new_record(server.address, Phase::Joining, facts.now),
+                server,
+                true,
+                facts,
+            ));
+        } else if !is_ignored(server, facts) && !server.backup {
+            roster.free_slots.push(server);
+        }
+    }
+    if reloaded {
+        head.fixed_weights = false;
+        head.first_fill = !roster.members.iter().any(|member| member.record.is_ours());
+    }
+    roster
+}
+
+/// Each record's server, and the servers that have no record.
+fn pair<'a>(records: &[Record], servers: &'a [Server]) -> (Vec<Option<&'a Server>>, Vec<&'a Server>) {
+    let mut unpaired: Vec<Option<&Server>> = servers.iter().map(Some).collect();
+    let by_name: HashMap<&ServerName, usize> =
+        servers.iter().enumerate().map(|(i, server)| (&server.name, i)).collect();
+    let mut pair_by_name = |record: &Record| {
+        let place = unpaired.get_mut(*by_name.get(record.server.as_ref()?)?)?;
+        // A server that is declared by host name stays itself when DNS moves it.
+        place.take_if(|server| {
+            server.address == record.address || (server.host.is_some() && server.host == record.notes.host)
+        })
+    };
+    let mut pairs: Vec<Option<&Server>> = records.iter().map(&mut pair_by_name).collect();
+
+    if pairs.iter().any(Option::is_none) {
+        let filled = unpaired
+            .iter()
+            .enumerate()
+            .filter_map(|(i, server)| Some((server.filter(|s| !s.is_empty_slot())?.address?, i)));
+        let by_address: HashMap<Address, usize> = filled.collect();
+        for (record, paired) in records.iter().zip(&mut pairs).filter(|(_, paired)| paired.is_none()) {
+            *paired = record.address.and_then(|address| unpaired.get_mut(*by_address.get(&address)?)?.take());
+        }
+    }
+    (pairs, unpaired.into_iter().flatten().collect())
+}
+
+pub(super) fn is_ignored(server: &Server, facts: &Facts<'_>) -> bool {
+    facts.policy.ignore.iter().any(|pattern| pattern.matches(server.name.as_str()))
+}
+
+fn follow<'a>(mut record: Record, server: &'a Server, reloaded: bool, facts: &Facts<'a>) -> Member<'a> {
+    let managed = !is_ignored(server, facts) && (!server.backup || record.notes.named);
+    let arrived = record.presence != Presence::Placed;
+    // The agent's own placement, or a file that it keeps, has brought the server in.
+    let expected = record.presence == Presence::Lost || record.pending.is_some();
+    let fresh = reloaded || arrived || record.server.as_ref() != Some(&server.name);
+    if fresh {
+        (record.server, record.presence, record.origin) = (Some(server.name.clone()), Presence::Placed, server.origin);
+        record.notes.freeing = false;
+        vitals::start_over(&mut record, facts.now);
+    }
+    record.address = server.address;
+    if server.host.is_some() {
+        record.notes.host.clone_from(&server.host);
+    }
+
+    if !managed {
+        let phase = if server.posture.in_service() { Phase::Serving } else { Phase::Manual };
+        take_as_found(&mut record, phase, server, facts.now);
+    } else if arrived && !(expected && record.is_ours()) {
+        adopt(&mut record, server, facts.now);
+    } else if fresh {
+        after_reload(&mut record, server, arrived, facts.now);
+    } else {
+        within_one_process(&mut record, server, facts.now);
+    }
+    let traffic = vitals::update(&mut record, server, facts);
+    Member { traffic, ..Member::new(record, Some(server), managed) }
+}
+
+fn take_as_found(record: &mut Record, phase: Phase, server: &Server, now: Time) {
+    record.enter(phase, now);
+    (record.posture, record.pending) = (server.posture, None);
+}
+
+/// Reads the phase off a server of which nothing is remembered.
+fn adopt(record: &mut Record, server: &Server, now: Time) {
+    let seen = server.posture;
+    let phase = match (server.origin, seen) {
+        _ if seen.in_service() => Phase::Serving,
+        _ if out_by_config(server) => Phase::Manual,
+        (_, Posture::DRAIN) => Phase::Draining,
+        (_, Posture::MAINT) => Phase::Retired,
+        // As `backend_file` writes a draining server.
+        (Origin::Added, Posture { admin: Admin::Ready, .. }) if server.configured_weight == 0 => Phase::Draining,
+        // As `add server` leaves it.
+        (Origin::Added, Posture { admin: Admin::Maint, .. }) if server.check == Check::Off => Phase::Retired,
+        _ => Phase::Manual,
+    };
+    // It was there before whatever this pass learns, which decides whether a departure is a scale-down.
+    take_as_found(record, phase, server, Time(now.0.saturating_sub(1)));
+    record.notes.tuned_weight = tuned_weight(server);
+}
+
+fn tuned_weight(server: &Server) -> Option<Weight> {
+    let Posture { weight, .. } = server.posture;
+    Weight::new(weight.into()).filter(|_| server.posture.in_service() && weight != server.configured_weight)
+}
+
+fn out_by_config(server: &Server) -> bool {
+    let disabled = server.disabled_in_config && server.posture.admin == Admin::Maint;
+    let weightless = server.configured_weight == 0 && server.posture == Posture { admin: Admin::Ready, weight: 0 };
+    server.origin == Origin::Declared && (disabled || weightless)
+}
+
+/// A new process shows whatever its files said. The agent puts its own states back, and not over a person's.
+fn after_reload(record: &mut Record, server: &Server, arrived: bool, now: Time) {
+    let seen = server.posture;
+    let taken_out = !arrived && record.phase.takes_new_clients() && record.pending.is_none();
+    let by_a_person = taken_out && seen.admin != Admin::Ready && seen.weight > 0;
+    let config_decides = record.phase == Phase::Manual && !record.is_ours() && seen != record.posture;
+    if by_a_person || config_decides || (out_by_config(server) && record.phase != Phase::Retired) {
+        return adopt(record, server, now);
+    }
+    if record.phase == Phase::Retired && seen.in_service() {
+        record.enter(Phase::Draining, now);
+    }
+    if !record.is_ours() && record.notes.tuned_weight != tuned_weight(server) && seen.in_service() {
+        record.notes.tuned_weight = None;
+    }
+    let shown = match record.phase {
+        Phase::Joining | Phase::Manual => record.phase,
+        _ if seen.in_service() => Phase::Serving,
+        _ if arrived => Phase::Joining,
+        phase => phase,
+    };
+    record.pending = (seen != record.posture).then_some(Pending { from: seen, phase: shown });
+}
+
+fn within_one_process(record: &mut Record, server: &Server, now: Time) {
+    let (seen, set) = (server.posture, record.posture);
+    let half_done = |Pending { from, .. }: Pending| {
+        [from.admin, set.admin].contains(&seen.admin) && [from.weight, set.weight].contains(&seen.weight)
+    };
+    if seen == set {
+        record.pending = None;
+    } else if record.pending.is_some_and(half_done) {
+        // The rest of the step is still to take.
+    } else if record.phase == Phase::Manual {
+        match record.notes.before_manual {
+            // `state ready` after `state maint` does not bring back a weight that the agent had set to 0.
+            Some(before) if before.is_signature() && set.admin == Admin::Maint && seen.weight == 0 => {
+                take_as_found(record, Phase::Draining, server, now);
+            }
+            _ if is_set_back(record, seen) => adopt(record, server, now),
+            _ => (record.posture, record.pending) = (seen, None),
+        }
+    } else if record.phase.takes_new_clients() && seen.in_service() {
+        // Left as it is, but still drained when it leaves: agent checks change weights all the time.
+        (record.posture, record.pending, record.notes.tuned_weight) = (seen, None, Weight::new(seen.weight.into()));
+    } else {
+        take_as_found(record, Phase::Manual, server, now);
+        record.notes.before_manual = Some(set);
+    }
+}
+
+fn is_set_back(record: &Record, seen: Posture) -> bool {
+    let wanted_in = record.notes.cause.is_none() && record.notes.order.is_none();
+    let before = record.notes.before_manual;
+    before == Some(seen) || (seen.in_service() && (wanted_in || before.is_none_or(Posture::in_service)))
+}
+
+/// HAProxy does not have this record's server.
+fn miss(record: &mut Record, reloaded: bool, now: Time) {
+    if record.presence != Presence::Placed {
+        return;
+    }
+    record.presence = Presence::Absent;
+    (record.pending, record.notes.freeing) = (None, false);
+    vitals::start_over(record, now);
+    match record.phase {
+        Phase::Retired => {}
+        _ if reloaded && record.is_ours() => record.presence = Presence::Lost,
+        _ if reloaded => record.enter(Phase::Retired, now),
+        // Only a person deletes a server that the agent has not retired.
+        _ => record.enter(Phase::Manual, now),
+    }
+    if record.presence == Presence::Absent {
+        record.proof = Proof::None;
+    }
+}

@@ -1,0 +1,181 @@
+//! Chooses each server's phase, and the weight and state that go with it.
+
+use std::collections::BTreeMap;
+
+use super::member::{Intent, Member, Roster};
+use super::memory::{Ending, Head, Presence, Proof};
+use super::reason::Joining;
+use super::rollout::{self, Shift};
+use super::{Capacity, Facts, Reason, capacity, retire};
+use crate::model::{Admin, Cause, Health, Mode, Origin, Phase, Posture, Strategy, Weight};
+
+pub(super) fn choose(facts: &Facts<'_>, head: &Head, roster: &mut Roster<'_>, capacity: &Capacity, shift: Shift) {
+    let members = &mut roster.members;
+    let weights = Weights { usual: usual_weight(facts), fixed: head.fixed_weights, strategy: facts.policy.strategy };
+    let restorable = facts.mode() != Mode::Declared;
+    for member in members.iter_mut() {
+        if member.record.presence == Presence::Lost && !restorable {
+            (member.record.presence, member.record.proof) = (Presence::Absent, Proof::None);
+        }
+        match member.intent {
+            _ if member.record.notes.freeing => member.reason = Reason::Removing,
+            Intent::LeaveAlone => member.reason = left_alone(member),
+            Intent::Serve | Intent::StandBy => bring_in(member, &weights, facts),
+            Intent::Leave(_) => {}
+        }
+    }
+
+    // Servers that this plan puts in service are not counted on until they are seen there, unless versions are
+    // switching, which has to be one write. But they do spare a draining server the trip back.
+    let entering = members.iter().filter(|member| is_entering(member)).count();
+    let expected = capacity.proven + entering;
+    let held = capacity::to_hold(facts, members, capacity, expected);
+    let kept_for_now =
+        if entering > 0 { capacity::to_hold(facts, members, capacity, capacity.proven) } else { Vec::new() };
+    let mut fates: Vec<Fate> = vec![Fate::Leave; members.len()];
+    for (indexes, fate) in [(kept_for_now, Fate::Wait), (held, Fate::Hold)] {
+        for index in indexes {
+            if let Some(place) = fates.get_mut(index) {
+                *place = fate;
+            }
+        }
+    }
+
+    let joining =
+        members.iter().filter(|m| m.live && m.phase() == Phase::Joining && m.is_wanted_in() && !m.is_overdue(facts));
+    let gate = retire::Gate { capacity: *capacity, joining: joining.count(), trial: rollout::verifying(head, facts) };
+    for (member, fate) in members.iter_mut().zip(fates).filter(|(member, _)| !member.record.notes.freeing) {
+        let hold =
+            |cause: Option<Cause>| Reason::Held { cause, capacity: *capacity, empty: facts.doubts_empty_answer() };
+        match (fate, member.cause()) {
+            (Fate::Hold, cause) => member.set(Phase::Held, Posture::serving(weights.of(member)), hold(cause), facts),
+            (Fate::Wait, cause @ Some(_))
+                if member.in_service() && member.live && member.phase().takes_new_clients() =>
+            {
+                member.reason = hold(cause);
+            }
+            (_, Some(cause)) => take_out(member, cause, &gate, facts),
+            (_, None) if member.intent == Intent::StandBy && member.phase().takes_new_clients() => {
+                let phase = if member.record.proof == Proof::Given { Phase::Standby } else { Phase::Joining };
+                member.set(phase, Posture::DRAIN, Reason::Standby, facts);
+            }
+            (_, None) => {}
+        }
+    }
+    if let Shift::Canary(share) = shift {
+        rollout::share_out(members, share, facts);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Leave,
+    /// Stay as it is for one more pass.
+    Wait,
+    Hold,
+}
+
+fn is_entering(member: &Member<'_>) -> bool {
+    let wanted =
+        member.intent == Intent::Serve && member.live && member.phase() == Phase::Serving && !member.is_backup();
+    wanted && !member.counted && member.works() && member.record.live.refused.is_none()
+}
+
+fn left_alone(member: &Member<'_>) -> Reason {
+    match member.server {
+        Some(server) if !member.managed && server.backup => Reason::Backup,
+        Some(_) if !member.managed => Reason::Ignored,
+        None if member.record.presence == Presence::Absent => Reason::Deleted,
+        _ => Reason::Manual(member.record.posture),
+    }
+}
+
+fn bring_in(member: &mut Member<'_>, weights: &Weights, facts: &Facts<'_>) {
+    let proven = member.record.proof == Proof::Given;
+    // A server that fails its check stays in service: HAProxy routes around it, and brings it back by itself.
+    let stays = member.phase().takes_new_clients() && member.in_service();
+    if member.intent == Intent::StandBy && stays {
+        // The floor decides whether it can go.
+    } else if member.intent == Intent::StandBy && proven {
+        member.set(Phase::Standby, Posture::DRAIN, Reason::Standby, facts);
+    } else if proven || stays {
+        let reason = match member.server {
+            Some(server) if stays && server.health == Health::Down => Reason::Failing,
+            _ if !proven => Reason::Unproven,
+            _ => member
+                .record
+                .notes
+                .tuned_weight
+                .filter(|_| weights.keeps_tuned())
+                .map_or(Reason::Serving, Reason::Tuned),
+        };
+        member.set(Phase::Serving, Posture::serving(weights.of(member)), reason, facts);
+        if member.record.pending.is_none() && stays {
+            member.record.notes.named = false;
+        }
+    } else {
+        let (target, waiting_for) = match member.server {
+            // Nothing could mark it DOWN, so `maint` is what keeps its cookie clients away.
+            Some(server) if server.is_unchecked() && server.posture.admin == Admin::Maint => {
+                (Posture::MAINT, Joining::Connect)
+            }
+            Some(server) if server.is_unchecked() => (Posture::DRAIN, Joining::Connect),
+            Some(server) if server.tracks.is_some() => (Posture::DRAIN, Joining::Tracked),
+            Some(_) => (Posture::DRAIN, Joining::Check),
+            None => (Posture::DRAIN, Joining::Declaration),
+        };
+        member.record.enter(Phase::Joining, facts.now);
+        member.set(Phase::Joining, target, Reason::Joining { waiting_for, overdue: member.is_overdue(facts) }, facts);
+    }
+}
+
+fn take_out(member: &mut Member<'_>, cause: Cause, gate: &retire::Gate, facts: &Facts<'_>) {
+    let record = &member.record;
+    let unproven = record.proof != Proof::Given;
+    let ending = match (member.server, record.phase) {
+        (_, Phase::Retired) => record.notes.ending,
+        (_, Phase::Joining) if unproven => Some(Ending::NeverServed),
+        (None, _) if record.presence == Presence::Absent || (unproven && !facts.backend.sticky) => None,
+        _ => match retire::judge(member, cause, gate, facts) {
+            Ok(ending) => Some(ending),
+            Err(waiting_for) => {
+                return member.set(Phase::Draining, Posture::DRAIN, Reason::Draining { cause, waiting_for }, facts);
+            }
+        },
+    };
+    retire::retire(member, cause, ending, facts);
+}
+
+struct Weights {
+    usual: Weight,
+    fixed: bool,
+    strategy: Strategy,
+}
+
+impl Weights {
+    /// A canary sets weights itself, so one that is found changed may be left over from a step.
+    fn keeps_tuned(&self) -> bool {
+        self.strategy != Strategy::Canary
+    }
+
+    fn of(&self, member: &Member<'_>) -> Weight {
+        let notes = &member.record.notes;
+        let configured = member.server.filter(|server| server.origin != Origin::Added);
+        let configured = configured.and_then(|server| Weight::new(server.configured_weight.into()));
+        let chosen = notes.tuned_weight.filter(|_| self.keeps_tuned()).or(notes.source_weight);
+        chosen.filter(|_| !self.fixed).or(configured).unwrap_or(self.usual)
+    }
+}
+
+/// The weight of a server that has none of its own: that of most servers in haproxy.cfg.
+pub(super) fn usual_weight(facts: &Facts<'_>) -> Weight {
+    let mut counts: BTreeMap<u16, usize> = BTreeMap::new();
+    for server in
+        facts.backend.servers.iter().filter(|server| server.origin != Origin::Added && server.configured_weight > 0)
+    {
+        *counts.entry(server.configured_weight).or_default() += 1;
+    }
+    let commonest =
+        counts.into_iter().max_by_key(|(_, count)| *count).map(|(weight, _)| Weight::nearest(weight.into()));
+    facts.policy.added_weight.or(commonest).unwrap_or(Weight::USUAL)
+}

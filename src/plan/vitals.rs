@@ -1,0 +1,84 @@
+//! Whether a server is proven, and for how long it has been idle or dead.
+
+use std::time::Duration;
+
+use super::Facts;
+use super::memory::{Live, Proof, Record};
+use crate::model::{Admin, Check, Counters, Health, Phase, Server, Time};
+
+/// A request just before a reload is never seen, since the counters go with the old process. A server that had been
+/// idle for this long is taken to have had none; else frequent reloads would never let a long drain end.
+const IDLE_THROUGH_RELOAD: Duration = Duration::from_secs(60);
+
+/// The server is in a new process, or in none.
+pub(super) fn start_over(record: &mut Record, now: Time) {
+    let idle_since = record.live.idle_since.filter(|since| now.since(*since) >= IDLE_THROUGH_RELOAD);
+    record.live = Live { idle_since, activity: idle_since.map(|_| 0), ..Live::default() };
+    if record.proof == Proof::Awaited {
+        record.proof = Proof::None;
+    }
+}
+
+/// Returns the server's traffic since the last look.
+pub(super) fn update(record: &mut Record, server: &Server, facts: &Facts<'_>) -> Counters {
+    let probed = server.address.and_then(|address| facts.probed.get(&address).copied());
+    if probed == Some(false) || server.in_maint() {
+        record.live.vouched = false;
+    }
+    record.proof = proof(record, server, probed);
+
+    let live = &mut record.live;
+    let failing = server.health == Health::Down && !server.in_maint();
+    let unused = server.load.map_or(live.connections.unwrap_or(0), |load| load.connections) == 0;
+    live.down_since = (failing && unused).then(|| live.down_since.unwrap_or(facts.now));
+
+    let open_to_clients = server.posture.in_service() && server.imposed == Admin::Ready;
+    if open_to_clients {
+        (live.idle_since, live.emptied) = (None, false);
+    }
+    let Some(load) = server.load else { return Counters::default() };
+    let busy = load.connections > 0 || open_to_clients;
+    // With no connection open a request may still have come and gone.
+    let visited = live.activity.replace(load.activity) != Some(load.activity);
+    live.idle_since = (!busy).then(|| live.idle_since.filter(|_| !visited).unwrap_or(facts.now));
+    live.connections = Some(load.connections);
+    live.emptied = server.in_maint() && load.connections == 0;
+    let before = live.counters.replace(load.counters).unwrap_or(load.counters);
+    Counters {
+        requests: load.counters.requests.saturating_sub(before.requests),
+        errors: load.counters.errors.saturating_sub(before.errors),
+    }
+}
+
+fn proof(record: &Record, server: &Server, probed: Option<bool>) -> Proof {
+    let given_if = |passed: bool| if passed { Proof::Given } else { Proof::None };
+    let coming_back = record.pending.is_some() && record.posture.admin != Admin::Maint;
+    let connects = probed == Some(true) || server.address.is_none();
+
+    if server.is_unchecked() {
+        return match record.phase {
+            Phase::Joining => given_if(connects),
+            _ if server.in_maint() && !coming_back => Proof::None,
+            _ => given_if(record.proof == Proof::Given || connects),
+        };
+    }
+    if server.in_maint() {
+        return given_if(record.proof == Proof::Given && coming_back && server.imposed != Admin::Maint);
+    }
+    if server.health == Health::Down {
+        return if record.proof == Proof::None && record.phase == Phase::Joining && server.check == Check::Off {
+            Proof::None
+        } else {
+            Proof::Awaited
+        };
+    }
+    let checked = server.check == Check::On && server.last_check_passed == Some(true);
+    let verified = server.load.is_some_and(|load| load.verified);
+    // A person, or `drain_checks`, has turned the check off.
+    let by_probe = server.check == Check::Off && record.phase != Phase::Joining && connects;
+    // Until `health down` is confirmed, a full count of passes may be one that was there before.
+    let found_working = verified && record.phase != Phase::Joining;
+    let tracked = verified && server.tracks.is_some();
+    let risen = record.proof == Proof::Awaited && checked;
+    given_if(record.proof == Proof::Given || risen || found_working || tracked || by_probe || record.live.vouched)
+}
