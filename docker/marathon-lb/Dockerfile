@@ -9,7 +9,7 @@ ARG MARATHON_LB=mesosphere/marathon-lb:v1.15.0
 FROM ${DRAINWARD} AS drainward
 
 FROM ${MARATHON_LB}
-COPY --from=drainward /usr/local/bin/drainward /usr/local/bin/drainward
+COPY --from=drainward /usr/bin/drainward /usr/local/bin/drainward
 COPY docker/marathon-lb/with-drainward /marathon-lb/with-drainward
 COPY docker/marathon-lb/run /marathon-lb/service/drainward/run
 ENTRYPOINT ["tini", "-g", "--", "/marathon-lb/with-drainward"]
