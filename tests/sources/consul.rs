@@ -8,7 +8,7 @@ use crate::support::*;
 
 newest_haproxy!(
     maintenance_and_a_failing_check_drain_an_instance_until_it_recovers,
-    tags_select_and_weights_share_the_traffic,
+    tags_and_weights_are_read_through_a_unix_socket,
     the_empty_answer,
     the_service_that_went_away,
     the_next_address_takes_over_and_a_restart_is_outlived,
@@ -42,7 +42,7 @@ fn maintenance_and_a_failing_check_drain_an_instance_until_it_recovers(version: 
     load.stop().assert_clean();
 }
 
-fn tags_select_and_weights_share_the_traffic(version: Version) {
+fn tags_and_weights_are_read_through_a_unix_socket(version: Version) {
     if !in_lab(&["consul"]) {
         return;
     }
@@ -52,8 +52,12 @@ fn tags_select_and_weights_share_the_traffic(version: Version) {
             json!({ "Tags": [tag], "Meta": { "version": "7" }, "Weights": { "Passing": weight, "Warning": 1 } });
         consul.register_with("web", app, fields);
     }
-    let haproxy = balancer(version, &["web"]);
-    let agent = Agent::setup(&haproxy).start("[backend.web]\nsource.consul = { service = 'web', tag = 'live' }");
+    let setup = Haproxy::setup(version).backend("web", &slots(4));
+    let socket = format!("{}/consul.sock", setup.dir().display());
+    let haproxy = setup.sections(&format!("listen to_consul\nbind {socket}\nserver consul {ADDRESS}")).start();
+    let agent = Agent::setup(&haproxy)
+        .env("CONSUL_HTTP_ADDR", format!("unix://{socket}"))
+        .start("[backend.web]\nsource.consul = { service = 'web', tag = 'live' }");
     agent.until_phase("web", [&big, &small], "serving");
 
     let shares = Load::newcomers(haproxy.front("web")).next(100);
@@ -88,8 +92,8 @@ fn the_empty_answer(version: Version) {
     relay.ask("disable server consul/consul; shutdown sessions server consul/consul");
 
     agent.until_phase("web", &apps, "held");
-    assert!(agent.status().reason("web", &apps[0]).contains("UP"), "{}", agent.status().0);
-    agent.until_logged(&["web", "held"]);
+    assert!(agent.status().reason("web", &apps[0]).contains("answer is empty"), "{}", agent.status().0);
+    agent.until_logged(&["web", "held", "answer is empty"]);
     until("requests fail without the floor", || bare.tally().failures() > 0);
     relay.ask("enable server consul/consul");
     agent.until_phase("web", &apps, "serving");

@@ -1,6 +1,8 @@
 use std::cell::Cell;
-use std::net::SocketAddr;
+use std::io;
+use std::net::{SocketAddr, TcpStream, UdpSocket};
 use std::process::Command;
+use std::thread;
 use std::time::Duration;
 
 use drainward_rig::*;
@@ -14,6 +16,7 @@ newest_haproxy!(
     address_records_are_followed_through_an_outage_of_each_nameserver,
     a_missing_name_is_told_from_a_refusal,
     a_long_answer_from_consul_is_whole,
+    udp_is_used_only_until_tcp_has_worked,
 );
 
 /// The zone `lab.test`, for any number of CoreDNS servers.
@@ -40,7 +43,7 @@ impl Zone {
         replace_file(&config, format!("lab.test:{port} {{\nbind 127.0.0.1\nfile zone {{\nreload 100ms\n}}\n}}\n"));
         let mut command = Command::new(find_tool("coredns").unwrap());
         let server = Process::spawn("coredns", command.current_dir(&self.dir).arg("-conf").arg(config));
-        until("CoreDNS listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+        until("CoreDNS listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
         server
     }
 }
@@ -149,4 +152,36 @@ fn a_long_answer_from_consul_is_whole(version: Version) {
 
     holds_for(Duration::from_secs(3), "all of them serve", || agent.status().count("web", "serving") == apps.len());
     assert!(!agent.log().contains("no answer"), "{}", agent.log());
+}
+
+fn udp_is_used_only_until_tcp_has_worked(version: Version) {
+    if !in_lab(&["coredns"]) {
+        return;
+    }
+    let app = App::start("a");
+    let zone = Zone::new(&srv(1, &app));
+    let _server = zone.serve(5301);
+    let (front, back) = (UdpSocket::bind("127.0.0.1:53").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    thread::spawn(move || -> io::Result<()> {
+        let mut packet = [0; 4096];
+        loop {
+            let (length, client) = front.recv_from(&mut packet)?;
+            back.send_to(&packet[..length], "127.0.0.1:5301")?;
+            let length = back.recv(&mut packet)?;
+            front.send_to(&packet[..length], client)?;
+        }
+    });
+    let haproxy = balancer(version.clone(), &["web"]);
+    let source = "{ srv = '_http._tcp.web.lab.test', nameservers = ['127.0.0.1'], interval = '50ms' }";
+    let agent = Agent::setup(&haproxy).start(&format!("[backend.web]\nsource.dns = {source}"));
+    agent.until_phase("web", [&app], "serving");
+    agent.until_warning("web", "only over UDP");
+
+    let tcp =
+        Haproxy::setup(version).sections("listen dns\nmode tcp\nbind 127.0.0.1:53\nserver dns 127.0.0.1:5301").start();
+    agent.until_status("the warning is gone", |status| status.backend("web")["warnings"][0].is_null());
+    drop(tcp);
+
+    agent.until_error("web", "can be reached over TCP");
+    assert_eq!(Client::new(haproxy.front("web")).get().served_by(), "a");
 }

@@ -16,6 +16,9 @@ newest_haproxy!(
 
 const MANAGEMENT_TOKEN: &str = "00000000-0000-4000-8000-000000000001";
 
+/// A client pauses after each answer, so it takes this to reach 500 requests a second.
+const ASKED_RATE: u32 = 750;
+
 struct Nomad {
     provider: &'static str,
     _server: LabServer,
@@ -87,7 +90,7 @@ fn promote_a_canary(version: Version, nomad: &Nomad, source: &str) -> String {
     nomad.run_job("v2", &haproxy, &agent);
     let deployment = nomad.until_healthy(1);
     let [(newcomers, regulars), (bare_newcomers, bare_regulars)] =
-        [("web", 500), ("bare", 100)].map(|(backend, rate)| {
+        [("web", ASKED_RATE), ("bare", 100)].map(|(backend, rate)| {
             agent.until_count(backend, "serving", 2);
             let front = haproxy.front(backend);
             let regulars = ["v1-0", "v1-1"].map(|app| Client::stuck_to(front, app));
@@ -106,7 +109,8 @@ fn promote_a_canary(version: Version, nomad: &Nomad, source: &str) -> String {
     regulars.next(10);
     assert_eq!(regulars.stop().assert_clean().apps(), ["v1-0", "v1-1"]);
     until("the old allocations have ended", || nomad.ended_allocations() == 2);
-    println!("{:?}", newcomers.stop().assert_clean());
+    let took = newcomers.samples().iter().map(|sample| sample.started).min().unwrap().elapsed();
+    println!("{} newcomers in {took:.1?}", newcomers.stop().assert_clean().total());
     agent.log()
 }
 

@@ -214,6 +214,10 @@ fn build_pool(url: &Url, pems: &Pems, renamed: bool) -> Result<reqwest::Client, 
         .connect_timeout(CONNECT_TIMEOUT)
         .tcp_keepalive(KEEPALIVE)
         .tcp_keepalive_interval(KEEPALIVE / 2);
+    #[cfg(target_os = "linux")]
+    {
+        builder = builder.tcp_user_timeout(KEEPALIVE * 2);
+    }
     // Without TLS the system's certificates are not loaded: they cost memory, and a small image has none.
     builder = match url.scheme() {
         "https" => pems.apply(builder)?,
