@@ -32,6 +32,8 @@ pub struct Managed {
     /// The source says that this backend is none of its business.
     pub foreign: bool,
     pub missing: bool,
+    /// If it is missing, the backend that may have been meant.
+    pub nearest: Option<BackendName>,
     source_error: Lasting,
     answered_at: Option<Time>,
     /// When the source's latest change came, until HAProxy has been told.
@@ -65,6 +67,7 @@ impl Managed {
             table,
             foreign: false,
             missing: false,
+            nearest: None,
             source_error: Lasting::default(),
             answered_at: None,
             changed_at: None,
@@ -192,7 +195,10 @@ impl Managed {
         let planned = self.report.iter().flat_map(|report| &report.warnings).map(ToString::to_string);
         let found = [
             self.missing.then(|| {
-                "HAProxy has no backend of this name; correct the name, or add the backend to haproxy.cfg".into()
+                format!(
+                    "HAProxy has no backend of this name{}; correct the name, or add the backend to haproxy.cfg",
+                    self.nearest.as_ref().map(|name| format!(" (the nearest is `{name}`)")).unwrap_or_default()
+                )
             }),
             (self.foreign && !self.is_hidden())
                 .then(|| "its source knows no such backend, so it is left alone; check its name".into()),

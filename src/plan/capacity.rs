@@ -3,7 +3,7 @@
 use super::Facts;
 use super::member::{Intent, Member};
 use super::memory::{Head, Proof};
-use crate::model::{Cause, EndpointState, Label, Phase};
+use crate::model::{Cause, EndpointState, Label, Phase, Time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Capacity {
@@ -53,7 +53,18 @@ pub(super) fn demand(facts: &Facts<'_>, members: &[Member<'_>], version: Option<
             |at| notes.cause == Some(Cause::Terminating) && longest_serving.is_some_and(|since| since < at);
         notes.departed.is_some_and(|at| !scale_down(at))
     };
-    (wanted.max(members.iter().filter(counts).filter(awaits_replacement).count()), unready)
+    let departed = members.iter().filter(counts).filter(awaits_replacement).map(|member| &member.record.notes);
+    (wanted.max(most_at_once(departed.filter_map(|notes| Some((notes.worked_since, notes.departed?))))), unready)
+}
+
+/// How many of these spans of work overlapped at the most. A server and the one that replaced it are one unit of
+/// demand: were both counted, quick deploys in a row would raise the floor above all that the source ever wanted.
+fn most_at_once(spans: impl Iterator<Item = (Time, Time)>) -> usize {
+    let (mut starts, mut ends): (Vec<Time>, Vec<Time>) = spans.map(|(start, end)| (start.min(end), end)).unzip();
+    starts.sort_unstable();
+    ends.sort_unstable();
+    let working_at = |(ended, end): (usize, &Time)| starts.partition_point(|start| start <= end).saturating_sub(ended);
+    ends.iter().enumerate().map(working_at).max().unwrap_or(0)
 }
 
 /// The indexes of the leaving servers to keep in service, given `proven` others.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::member::{Intent, Member, Roster};
 use super::memory::{Head, Presence};
 use super::{Facts, Wanted};
-use crate::model::{Address, Cause, Endpoint, EndpointState, Listing, Mode, Origin, Phase};
+use crate::model::{Address, Cause, Endpoint, EndpointState, Listing, Mode, Origin, Phase, Time};
 
 pub(super) fn read_source<'a>(facts: &Facts<'a>, head: &mut Head, roster: &mut Roster<'a>) {
     if let Wanted::Listed(listing) = facts.wanted {
@@ -74,6 +74,7 @@ fn read_endpoint(member: &mut Member<'_>, facts: &Facts<'_>) {
     let state = member.endpoint.map(|endpoint| endpoint.state);
     let state = if unlisted_by_nature { member.server.map(|_| EndpointState::Ready) } else { state };
     let retired = member.phase() == Phase::Retired;
+    let since = member.record.since;
     let notes = &mut member.record.notes;
 
     if let Some(endpoint) = member.endpoint {
@@ -108,5 +109,10 @@ fn read_endpoint(member: &mut Member<'_>, facts: &Facts<'_>) {
         None | Some(Cause::Unready) => None,
         Some(_) if had_left => notes.departed.filter(|at| facts.now.since(*at) < facts.policy.shrink_delay),
         Some(_) => (was_working && !facts.policy.shrink_delay.is_zero()).then_some(facts.now),
+    };
+    notes.worked_since = match notes.departed {
+        Some(_) if had_left => notes.worked_since,
+        Some(_) => since,
+        None => Time::default(),
     };
 }

@@ -147,6 +147,8 @@ sparse! {
         before_manual: Option<Posture>,
         /// When it turned terminating or vanished while it was working.
         departed: Option<Time>,
+        /// Since when it had been working by then.
+        worked_since: Time,
         unlisted_since: Option<Time>,
         drain_began: Option<Time>,
         ending: Option<Ending>,
@@ -163,6 +165,7 @@ pub(super) struct Live {
     pub activity: Option<u64>,
     pub counters: Option<Counters>,
     pub connections: Option<u64>,
+    pub counted_at: Time,
     pub idle_since: Option<Time>,
     pub down_since: Option<Time>,
     /// It has been seen in `maint` with no connection, which lasts.

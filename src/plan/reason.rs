@@ -95,7 +95,7 @@ pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
 impl fmt::Display for Capacity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.proven, self.floor) {
-            (0, 0 | 1) => f.write_str("no other server is proven (without `allow_empty`, the last one stays)")?,
+            (0, 0 | 1) => f.write_str("no other server is UP (without `allow_empty`, the last one stays)")?,
             (0, floor) => write!(f, "none of the {floor} servers needed is UP")?,
             (1, floor) => write!(f, "only 1 of the {floor} servers needed is UP")?,
             (proven, floor) => write!(f, "only {proven} of the {floor} servers needed are UP")?,

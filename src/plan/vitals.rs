@@ -1,19 +1,15 @@
 //! Whether a server is proven, and for how long it has been idle or dead.
 
-use std::time::Duration;
-
 use super::Facts;
 use super::memory::{Live, Proof, Record};
 use crate::model::{Admin, Check, Counters, Health, Phase, Server, Time};
 
-/// A request just before a reload is never seen, since the counters go with the old process. A server that had been
-/// idle for this long is taken to have had none; else frequent reloads would never let a long drain end.
-const IDLE_THROUGH_RELOAD: Duration = Duration::from_secs(60);
-
 /// The server is in a new process, or in none.
 pub(super) fn start_over(record: &mut Record, now: Time) {
-    let idle_since = record.live.idle_since.filter(|since| now.since(*since) >= IDLE_THROUGH_RELOAD);
-    record.live = Live { idle_since, activity: idle_since.map(|_| 0), ..Live::default() };
+    // The old process took its last counts with it, so the time since they were read does not count as idle. Starting
+    // again from zero would let frequent reloads keep a drain from ever ending.
+    let idle_since = record.live.idle_since.map(|since| since + now.since(record.live.counted_at));
+    record.live = Live { idle_since, activity: idle_since.map(|_| 0), counted_at: now, ..Live::default() };
     if record.proof == Proof::Awaited {
         record.proof = Proof::None;
     }
@@ -41,7 +37,7 @@ pub(super) fn update(record: &mut Record, server: &Server, facts: &Facts<'_>) ->
     // With no connection open a request may still have come and gone.
     let visited = live.activity.replace(load.activity) != Some(load.activity);
     live.idle_since = (!busy).then(|| live.idle_since.filter(|_| !visited).unwrap_or(facts.now));
-    live.connections = Some(load.connections);
+    (live.connections, live.counted_at) = (Some(load.connections), facts.now);
     live.emptied = server.in_maint() && load.connections == 0;
     let before = live.counters.replace(load.counters).unwrap_or(load.counters);
     Counters {

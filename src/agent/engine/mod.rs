@@ -97,6 +97,8 @@ impl Engine {
             backend.missing = known && !self.catalog.backends.contains_key(name);
             if backend.missing {
                 backend.report = None;
+                let distance = |other: &&BackendName| strsim::damerau_levenshtein(name.as_str(), other.as_str());
+                backend.nearest = self.catalog.backends.keys().min_by_key(distance).cloned();
             }
             backend.trackers = Arc::new(self.catalog.trackers_in(name));
             (backend.due_at, backend.depth) = (Time(0), Depth::All);

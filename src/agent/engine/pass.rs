@@ -212,6 +212,10 @@ impl Engine {
             if let Some(at) = backend.changed_at.take() {
                 self.metrics.reacted(&name, at.elapsed());
             }
+            if matches!(step.action, Action::Free | Action::Delete) {
+                // It may have been retired in this very pass, which the log must not skip.
+                backend.show(&self.metrics);
+            }
             tracing::debug!(backend = %name, server = %step.server, reason = step.reason.to_string(), "{}", step.action);
             let mut answered = batch.commands.iter().zip(&replies).take(own.end).skip(own.start);
             match answered.try_for_each(|(command, reply)| command.judge(reply)) {
