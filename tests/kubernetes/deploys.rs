@@ -5,7 +5,7 @@ use std::time::Duration;
 use drainward_rig::*;
 use serde_json::json;
 
-use crate::lab::{Namespace, Pod, Role, haproxy};
+use crate::lab::{GATE, Namespace, Pod, Role, haproxy};
 
 const NO_FLOOR: &str = "min_capacity = 0\nallow_empty = true";
 const NO_DRAIN: &str = "drain_timeout = '0s'";
@@ -144,7 +144,7 @@ fn without_draining_those_sessions_are_lost() {
 fn a_cutover_takes_its_versions_from_a_pod_label() {
     let Some(shop) = Namespace::shared() else { return };
     let pod_of = |version: &str| {
-        let mut template = Pod::template("web", &[crate::lab::GATE]);
+        let mut template = Pod::template("web", &[GATE]);
         template["metadata"]["labels"]["release"] = json!(version);
         let pod = shop.starting_pod(version, template);
         pod.start();

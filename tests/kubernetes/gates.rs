@@ -66,8 +66,7 @@ fn roll_a_deployment(shop: &Namespace, gates: &[&str]) -> Tally {
     new.app.set_healthy(false);
     agent.until_status("the pod is DOWN", |status| status.server("web", &new)["up"] == false);
     holds_for(A_WHILE, "an open gate never closes", || new.has(GATE));
-    let refused: Vec<_> = shop.audit().into_iter().filter(|call| call["responseStatus"]["code"] == 403).collect();
-    assert!(refused.is_empty(), "the manual's roles are not enough: {refused:?}");
+    shop.assert_nothing_was_forbidden();
     tally
 }
 

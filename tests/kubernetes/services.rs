@@ -5,7 +5,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 use drainward_rig::*;
 use serde_json::{Value, json};
 
-use crate::lab::{Namespace, PORT, Role, haproxy};
+use crate::lab::{GATE, Namespace, PORT, Pod, Role, haproxy, ip};
 
 #[test]
 fn thirty_services_take_one_table_and_one_watch() {
@@ -37,7 +37,7 @@ fn a_twin_in_another_namespace_is_never_touched() {
     let other = shop.neighbour();
     let [pod, twin] = [&shop, &other].map(|namespace| {
         namespace.service("web", "web");
-        let pod = namespace.starting_pod("web-1", crate::lab::Pod::template("web", &[crate::lab::GATE]));
+        let pod = namespace.starting_pod("web-1", Pod::template("web", &[GATE]));
         pod.start();
         pod
     });
@@ -70,8 +70,7 @@ fn a_dual_stack_pod_is_one_server_of_the_chosen_family() {
     shop.service_with("web", json!({"selector": {"app": "web"}, "ipFamilyPolicy": "RequireDualStack"}));
     let pod = shop.ready_pod("by-ipv4", "web");
     let ipv6: Ipv6Addr = "fd00:244::1".parse().unwrap();
-    let mut add = std::process::Command::new(find_tool("ip").unwrap());
-    Process::spawn("ip", add.args(["address", "add", &ipv6.to_string(), "dev", "lo", "nodad"])).finish().succeeded();
+    ip(&format!("address add {ipv6} dev lo nodad"));
     let by_ipv6 = App::start_at("by-ipv6", SocketAddr::new(ipv6.into(), PORT));
     pod.set_addresses(&[pod.app.address().ip(), ipv6.into()]);
 

@@ -9,20 +9,20 @@ use serde_json::Value;
 
 use super::api::items;
 use super::namespace::Namespace;
+use super::network::{Link, PodNetwork};
 
-/// A pod's volumes, filled as a kubelet would fill them.
+/// A pod's network, and its volumes filled as a kubelet would fill them.
 pub struct Sandbox {
-    pub spec: Value,
-    ip: String,
+    pub link: Link,
+    spec: Value,
+    hosts: PathBuf,
     dir: tempfile::TempDir,
 }
 
 impl Sandbox {
-    /// `hosts` stands in for the cluster's DNS.
-    pub fn new(namespace: &Namespace, pod: &Value, hosts: &str) -> Self {
-        let ip = pod["status"]["podIP"].as_str().unwrap().to_owned();
-        let sandbox = Self { spec: pod["spec"].clone(), ip, dir: tempfile::tempdir().unwrap() };
-        fs::write(sandbox.volume(".hosts"), hosts).unwrap();
+    pub fn new(namespace: &Namespace, pod: &Value, network: &PodNetwork) -> Self {
+        let (link, hosts) = (network.attach(text(&pod["status"]["podIP"])), network.hosts().to_owned());
+        let sandbox = Self { link, spec: pod["spec"].clone(), hosts, dir: tempfile::tempdir().unwrap() };
         for volume in items(&sandbox.spec["volumes"]) {
             let dir = sandbox.volume(text(&volume["name"]));
             fs::create_dir(&dir).unwrap();
@@ -43,12 +43,13 @@ impl Sandbox {
         } else if source["configMap"]["name"] == "kube-root-ca.crt" {
             vec![("ca.crt".into(), fs::read_to_string(namespace.plane.join("ca.crt")).unwrap())]
         } else if let Some(name) = source["configMap"]["name"].as_str() {
-            serde_json::from_value::<std::collections::BTreeMap<_, _>>(
-                namespace.get(&format!("configmaps/{name}"))["data"].take(),
-            )
-            .unwrap()
-            .into_iter()
-            .collect()
+            let map = namespace.get(&format!("configmaps/{name}"));
+            map["data"]
+                .as_object()
+                .unwrap()
+                .iter()
+                .map(|(name, content)| (name.clone(), text(content).into()))
+                .collect()
         } else {
             Vec::new()
         }
@@ -72,7 +73,7 @@ impl Sandbox {
 
     /// A process on a read-only root that has the container's mounts and libraries, and no shell.
     pub fn exec(&self, name: &str, words: &Value) -> Command {
-        let mut command = Command::new("bwrap");
+        let mut command = self.link.command("bwrap");
         command.args(["--die-with-parent", "--unshare-pid", "--proc", "/proc", "--dev", "/dev", "--clearenv"]);
         for path in ["/lib", "/lib64", "/usr/lib", "/usr/lib64"] {
             command.args(["--ro-bind-try", path, path]);
@@ -84,17 +85,22 @@ impl Sandbox {
         } else if text(&self.container(name)["image"]).contains("drainward") {
             command.arg("--ro-bind").arg(drainward().get_program()).arg("/image/drainward");
         }
-        command.arg("--ro-bind").arg(self.volume(".hosts")).arg("/etc/hosts");
+        command.arg("--ro-bind").arg(&self.hosts).arg("/etc/hosts");
         for mount in items(&self.container(name)["volumeMounts"]) {
             command.arg(if mount["readOnly"] == true { "--ro-bind" } else { "--bind" });
             command.arg(self.volume(text(&mount["name"]))).arg(text(&mount["mountPath"]));
         }
         command.args(["--remount-ro", "/"]);
-        let given = [("PATH", "/image"), ("KUBERNETES_SERVICE_HOST", "127.0.0.1"), ("KUBERNETES_SERVICE_PORT", "6443")];
-        // The pods share one network here, so `self` has to be told its address.
-        for (key, value) in given.into_iter().chain([("POD_IP", self.ip.as_str())]) {
-            command.args(["--setenv", key, value]);
-        }
+        command.args([
+            "--setenv",
+            "KUBERNETES_SERVICE_HOST",
+            "10.244.0.1",
+            "--setenv",
+            "KUBERNETES_SERVICE_PORT",
+            "6443",
+        ]);
+        // Without RESOLV_MULTI, a name in the hosts file has only its first address.
+        command.args(["--setenv", "PATH", "/image", "--setenv", "RESOLV_MULTI", "on"]);
         command.args(items(words).iter().map(text));
         command
     }

@@ -3,6 +3,7 @@
 mod api;
 mod container;
 mod namespace;
+mod network;
 mod plane;
 mod pod;
 
@@ -10,6 +11,7 @@ use drainward_rig::{Haproxy, STICKY, Version, slots};
 
 pub use container::Sandbox;
 pub use namespace::{Namespace, Role};
+pub use network::{PodNetwork, ip};
 pub use plane::{ControlPlane, checkout};
 pub use pod::{PORT, Pod};
 

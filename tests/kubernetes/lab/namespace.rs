@@ -140,4 +140,11 @@ impl Namespace {
         let ours = log.lines().filter(|line| line.contains(&format!("system:serviceaccount:{}:", self.name)));
         ours.filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
+
+    #[track_caller]
+    pub fn assert_nothing_was_forbidden(&self) {
+        let (forbidden, allowed): (Vec<_>, Vec<_>) =
+            self.audit().into_iter().partition(|call| call["responseStatus"]["code"] == 403);
+        assert!(forbidden.is_empty() && !allowed.is_empty(), "{forbidden:#?}");
+    }
 }
