@@ -19,6 +19,7 @@ mod survey;
 mod systemd;
 mod target;
 mod view;
+mod watchers;
 mod workers;
 
 pub use edges::{Edges, OldWorkers};

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::handle::Request;
 use super::host::{Host, now};
@@ -16,10 +15,10 @@ use super::probes::{self, Probes};
 use super::sources::Sources;
 use super::state_dir::StateDir;
 use super::systemd::Systemd;
-use super::{Engine, Fleet, Handle, Outcome, Snapshot, workers};
+use super::watchers::Watchers;
+use super::{Engine, Handle, Outcome, Snapshot};
 use crate::api::{self, Metrics};
 use crate::config::{Config, ConfigError};
-use crate::haproxy::{Master, Socket};
 
 /// How long a pass may go on after SIGTERM. Cutting one short is as safe as a crash, but finishing it is tidier.
 const LAST_PASS: Duration = Duration::from_secs(1);
@@ -194,53 +193,5 @@ impl Agent {
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!("the config is reloaded");
         Ok(Outcome { changed: true, message: "the config is reloaded".into(), warnings })
-    }
-}
-
-/// The tasks that watch the master socket and the peers.
-struct Watchers {
-    reloading: Arc<Notify>,
-    fleet: watch::Receiver<Arc<Fleet>>,
-    /// Whether the peers are to be asked often.
-    hurry: watch::Sender<bool>,
-    _tasks: Vec<AbortOnDropHandle<()>>,
-}
-
-impl Watchers {
-    fn start(config: &Config, instance: u64) -> Self {
-        let reloading: Arc<Notify> = Arc::default();
-        let (answers, fleet) = watch::channel(Arc::new(Fleet::alone()));
-        let hurry = watch::Sender::new(true);
-        let master = config.master_socket.clone().map(|socket| tokio::spawn(watch_master(socket, reloading.clone())));
-        let peers = (!config.peers.is_empty()).then(|| {
-            tokio::spawn(api::follow_peers(
-                config.peers.clone(),
-                config.peer_timeout,
-                instance,
-                hurry.subscribe(),
-                answers,
-            ))
-        });
-        Self { reloading, fleet, hurry, _tasks: master.into_iter().chain(peers).map(AbortOnDropHandle::new).collect() }
-    }
-}
-
-async fn watch_master(socket: Socket, reloading: Arc<Notify>) {
-    const RETRY: Duration = Duration::from_millis(10);
-    /// The master is away for a moment in a restart, which is not worth a line in the log.
-    const QUIET_TRIES: u32 = 30;
-    let mut fault = super::lasting::Lasting::default();
-    let mut failures: u32 = 0;
-    loop {
-        let connected = || fault.log(None, "the master socket answers again");
-        match Master(&socket).until_closed(connected).await {
-            Ok(()) => failures = 0,
-            Err(error) if failures >= QUIET_TRIES => fault.log(Some(workers::describe(&socket, &error)), ""),
-            Err(_) => failures += 1,
-        }
-        if failures == 0 {
-            reloading.notify_one();
-        }
-        sleep(RETRY * (1 + failures)).await;
     }
 }

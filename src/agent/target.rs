@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use super::{BackendView, Rejection, Snapshot};
+use crate::haproxy;
 use crate::model::{Address, BackendName, Endpoint, Label, printable};
 use crate::plan::ServerReport;
 
@@ -116,6 +117,15 @@ impl Snapshot {
             .iter()
             .filter_map(|(backend, view)| Some(select_in(backend, view, &in_backend((backend, view))?)));
         Ok(selections.collect())
+    }
+
+    /// The servers that `targets` mean too, in backends that the config leaves out.
+    pub fn unmanaged_among(&self, targets: &[Target]) -> Vec<String> {
+        let meant = |(server, address): &&(haproxy::Target, Address)| {
+            let names = [Some(server.server.as_str()), None];
+            targets.iter().any(|target| target.backend.is_none() && target.machine.is(Some(*address), names, None))
+        };
+        self.unmanaged.iter().filter(meant).map(|(server, _)| server.to_string()).collect()
     }
 
     pub fn require(&self, backend: &BackendName) -> Result<(), Rejection> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::OldWorkers;
 use crate::haproxy::{Info, Target};
-use crate::model::{BackendName, Label, Listing, Peer, PeerBackend, Time};
+use crate::model::{Address, BackendName, Label, Listing, Peer, PeerBackend, Time};
 use crate::plan::{Report, ServerReport};
 
 #[derive(Clone, Debug)]
@@ -17,6 +17,8 @@ pub struct Snapshot {
     pub socket_error: Option<String>,
     pub old_workers: OldWorkers,
     pub backends: BTreeMap<BackendName, Arc<BackendView>>,
+    /// The servers of the backends that the config leaves out, as HAProxy's process started with them.
+    pub unmanaged: Arc<Vec<(Target, Address)>>,
     /// The first fill is over.
     pub ready: bool,
     /// Why a reload would not find the servers as they are.

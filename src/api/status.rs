@@ -169,7 +169,7 @@ impl Rollout {
         let rollback = standing.verdict.as_ref().filter(|verdict| !verdict.promoted && standing.rolled_back.is_some());
         let (stage, step) = match standing.trial.as_ref().map(|trial| trial.stage) {
             Some(Stage::Waiting) => ("waiting", None),
-            Some(Stage::Step(index)) => ("canary", Some(index + 1)),
+            Some(Stage::Step(index)) => ("canary", Some(index.saturating_add(1))),
             Some(Stage::Verifying) => ("verifying", None),
             None if standing.rolled_back.is_some() => ("rolled_back", None),
             None => ("steady", None),

@@ -76,8 +76,14 @@ pub fn judge(snapshot: &Snapshot, question: &Question) -> Result<Verdict, Reject
 
     let by_name = question.targets.iter().any(|target| matches!(target.machine, Machine::Name(_)));
     let shown = question.targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let unmanaged = snapshot.unmanaged_among(&question.targets);
+    let unmanaged = (question.goal == Goal::Drained && !unmanaged.is_empty()).then(|| {
+        format!("{shown} is {} in HAProxy, which nothing drains; add that backend to the config", unmanaged.join(", "))
+    });
+    verdict.warnings.extend(unmanaged.clone());
     match (selections.iter().all(Selection::is_empty), question.goal) {
         (true, _) if !verdict.waiting_for.is_empty() => {}
+        (true, _) if unmanaged.is_some() => return Err(Rejection::Impossible(unmanaged.unwrap_or_default())),
         (true, _) if by_name || question.must_exist => return Err(Rejection::unknown_target(&question.targets)),
         (_, Goal::Up) if selections.iter().all(|selection| selection.servers.is_empty()) => {
             verdict.waiting_for.push(format!("{shown} is not listed as ready"));

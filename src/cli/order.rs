@@ -100,7 +100,9 @@ impl Common {
             let agents = [self.local.agent(config)?];
             let outcome: Outcome = loop {
                 match progress.within(&agents[0], agents[0].post("/v1/order", &order)).await {
-                    Err(Trouble::Passing(why)) if then.is_some() => progress.waiting_for(vec![why])?,
+                    Err(Trouble::Passing(why)) if then.is_some() || progress.left().is_zero() => {
+                        progress.waiting_for(vec![why])?
+                    }
                     answer => break answer?,
                 }
                 tokio::time::sleep(wait::RETRY).await;

@@ -156,7 +156,7 @@ impl Progress {
         }
     }
 
-    fn left(&self) -> Duration {
+    pub fn left(&self) -> Duration {
         self.limit.map_or(Duration::MAX, |limit| limit.saturating_sub(self.began.elapsed()))
     }
 

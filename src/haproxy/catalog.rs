@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::command::TableName;
 use super::{StatRow, Target, Version};
-use crate::model::{Backend, BackendName, Label, Load, Server, ServerName};
+use crate::model::{Address, Backend, BackendName, Label, Load, Server, ServerName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct ServerTraits {
     id: u32,
+    address: Option<Address>,
     backup: bool,
     tracks: Option<Target>,
     cookie: Option<Label>,
@@ -40,8 +41,13 @@ impl Catalog {
                     (row.cookie.clone(), row.algorithm.clone(), row.http);
                 continue;
             };
-            let traits =
-                ServerTraits { id: row.id, backup: row.backup, tracks: row.tracks.clone(), cookie: row.cookie.clone() };
+            let traits = ServerTraits {
+                id: row.id,
+                address: row.address,
+                backup: row.backup,
+                tracks: row.tracks.clone(),
+                cookie: row.cookie.clone(),
+            };
             if let (None, Some(tracked)) = (backend.servers.insert(name.clone(), traits), &row.tracks) {
                 let tracker = Target { backend: row.backend.clone(), server: name.clone() };
                 self.trackers.entry(tracked.clone()).or_default().push(tracker);
@@ -51,6 +57,19 @@ impl Catalog {
 
     pub fn size_of(&self, backend: &BackendName) -> usize {
         self.backends.get(backend).map_or(0, |proxy| proxy.servers.len())
+    }
+
+    /// The servers of all other backends, but for empty slots and those that follow another server.
+    pub fn servers_outside(&self, managed: impl Fn(&BackendName) -> bool) -> Vec<(Target, Address)> {
+        let mut found: Vec<(Target, Address)> = Vec::new();
+        for (backend, proxy) in self.backends.iter().filter(|(name, _)| !managed(name)) {
+            for (server, traits) in proxy.servers.iter().filter(|(_, traits)| traits.tracks.is_none()) {
+                let address = traits.address.filter(|address| address.socket() != Server::PARKED);
+                found.extend(address.map(|at| (Target { backend: backend.clone(), server: server.clone() }, at)));
+            }
+        }
+        found.sort();
+        found
     }
 
     pub fn id_of(&self, backend: &BackendName, server: &ServerName) -> Option<u32> {

@@ -1,7 +1,5 @@
 //! The commands for each action. A batch is not atomic, so every prefix of these has to be a safe state.
 
-use std::net::{Ipv4Addr, SocketAddr};
-
 use super::{Catalog, Command, ServerOptions, Target};
 use crate::model::{Action, Admin, Change, Server};
 
@@ -26,7 +24,7 @@ pub fn commands_for(action: &Action, target: &Target, reach: Reach<'_>) -> Vec<C
         }
         Action::Change(change) => change_commands(change, target),
         Action::CloseSessions => vec![Command::CloseSessions(it())],
-        Action::Free => vec![Command::SetAddress(it(), SocketAddr::from((Ipv4Addr::LOCALHOST, Server::PARKING_PORT)))],
+        Action::Free => vec![Command::SetAddress(it(), Server::PARKED)],
         Action::Delete => vec![Command::Delete(it())],
     }
 }

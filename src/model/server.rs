@@ -1,6 +1,7 @@
 //! What HAProxy says of a backend and its servers.
 
 use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -128,8 +129,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// The port that a free slot is parked at, on 127.0.0.1.
-    pub const PARKING_PORT: u16 = 80;
+    /// The address of a free slot.
+    pub const PARKED: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 80);
     /// The host name that marks a server in haproxy.cfg as a slot.
     pub const SLOT_HOST: &str = "slot.invalid";
     pub const ADDED_PREFIX: &str = "dw-";
@@ -142,8 +143,7 @@ impl Server {
     /// A slot that is parked, or that has not been touched since HAProxy loaded it.
     pub fn is_empty_slot(&self) -> bool {
         let untouched = self.last_check_passed.is_none() && self.posture.weight == self.configured_weight;
-        let parked =
-            |at: Address| at.ip() == std::net::Ipv4Addr::LOCALHOST && (at.port() == Self::PARKING_PORT || untouched);
+        let parked = |at: Address| at.socket() == Self::PARKED || (at.ip() == Self::PARKED.ip() && untouched);
         self.origin == Origin::Slot && self.posture.admin == Admin::Maint && self.address.is_none_or(parked)
     }
 

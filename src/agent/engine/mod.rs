@@ -15,7 +15,7 @@ use super::view::{BackendView, Fleet, Snapshot};
 use super::{Edges, OldWorkers};
 use crate::api::Metrics;
 use crate::config::{Config, Pattern};
-use crate::haproxy::{Catalog, Info};
+use crate::haproxy::{Catalog, Info, Target};
 use crate::model::{Address, BackendName, Probe, Strategy, Time};
 use crate::plan::Pace;
 use crate::source::News;
@@ -41,6 +41,9 @@ pub struct Engine {
     touched: BTreeSet<BackendName>,
     /// Changes whenever the set of backends or their tables do.
     roll: u64,
+    /// The newest that has asked for a look.
+    ticket: u64,
+    unmanaged: Arc<Vec<(Target, Address)>>,
 }
 
 impl Engine {
@@ -61,6 +64,8 @@ impl Engine {
             views: BTreeMap::new(),
             touched: BTreeSet::new(),
             roll: 0,
+            ticket: 0,
+            unmanaged: Arc::default(),
         };
         engine.enrol();
         engine
@@ -91,7 +96,9 @@ impl Engine {
                     fresh.memory.head.paused = self.store.overall().paused;
                     fresh
                 });
-                Managed::new(name.clone(), table.clone(), saved)
+                let mut backend = Managed::new(name.clone(), table.clone(), saved);
+                backend.tickets.0 = self.ticket;
+                backend
             });
             backend.retable(table);
             backend.missing = known && !self.catalog.backends.contains_key(name);
@@ -109,6 +116,7 @@ impl Engine {
             self.store.keep_only(|name| self.backends.contains_key(name));
         }
         self.files.keep_only(|name| self.backends.get(name).is_some_and(Managed::is_active));
+        self.unmanaged = Arc::new(self.catalog.servers_outside(|name| self.backends.contains_key(name)));
         self.views.clear();
         self.touched = self.backends.keys().cloned().collect();
         self.roll += 1;
@@ -149,6 +157,7 @@ impl Engine {
 
     /// Asks for a fresh look at some backends, or at all. Their views will carry `ticket` once it has been had.
     pub fn look(&mut self, names: Option<&[BackendName]>, all_counters: bool, ticket: u64) {
+        self.ticket = self.ticket.max(ticket);
         for backend in
             self.backends.values_mut().filter(|backend| names.is_none_or(|names| names.contains(&backend.name)))
         {
@@ -217,6 +226,7 @@ impl Engine {
             socket_error: self.contact.error(&self.config),
             old_workers: self.old_workers.clone(),
             backends: self.views.clone(),
+            unmanaged: self.unmanaged.clone(),
             ready: self.ready,
             files_error: self.files.fault.get().cloned(),
             state_error: self.store.fault.get().cloned(),

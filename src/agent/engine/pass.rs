@@ -20,6 +20,7 @@ const MOST_ROUNDS: usize = 8;
 /// After a longer time without HAProxy, its servers are proven anew.
 const PROOF_LASTS: Duration = Duration::from_secs(10);
 const MOST_EARLIER_PIDS: usize = 256;
+const GIVES_WAY: Duration = Duration::from_millis(50);
 const RETRY_BUSY: Duration = Duration::from_millis(200);
 const RETRY_REFUSED: Duration = Duration::from_secs(1);
 
@@ -64,9 +65,11 @@ impl Engine {
 
     fn due(&self, now: Time) -> Vec<BackendName> {
         let active = || self.backends.values().filter(|backend| backend.is_active());
-        // A source's change does not wait for the routine reads of other backends.
+        // A source's change does not wait for the routine reads of other backends, unless a flapping one starves them.
         let urgent = active().any(|backend| backend.depth == Depth::Quick);
-        let due = active().filter(|backend| backend.due_at <= now && (!urgent || backend.depth == Depth::Quick));
+        let due = active().filter(|backend| {
+            backend.due_at + if urgent && backend.depth != Depth::Quick { GIVES_WAY } else { Duration::ZERO } <= now
+        });
         due.map(|backend| backend.name.clone()).collect()
     }
 
@@ -79,13 +82,17 @@ impl Engine {
         let mut reading = self.read(edges, names).await?;
         let last_seen = self.contact.last_seen();
         let is_new = last_seen.is_none_or(|(known, at)| reading.is_successor_of(known, edges.now().since(at)));
+        let mut proof_lapsed = false;
         if is_new {
             self.catalog = survey::read_catalog(edges).await?;
-            self.note_process(&reading, edges.now());
+            proof_lapsed = self.note_process(&reading, edges.now());
         }
         self.contact.keep(reading.info.clone(), is_new, &self.config, edges.now());
         if is_new {
             self.enrol();
+            if proof_lapsed {
+                self.backends.values_mut().for_each(|backend| backend.memory.forget_proof());
+            }
             *names = self.due(edges.now());
             reading = self.read(edges, names).await?;
         }
@@ -99,6 +106,9 @@ impl Engine {
         if is_new && self.config.master_socket.is_some() {
             // The master is slow to answer just now, and servers may be waiting to be put back.
             self.old_workers = OldWorkers::Unreachable("HAProxy has just been reloaded".into());
+            // Until it has, no server may be taken for empty.
+            let servers = backends.iter_mut().flatten().flat_map(|backend| &mut backend.servers);
+            servers.filter(|server| server.in_maint()).for_each(|server| server.load = None);
         } else if is_new || (!quick && (awaited || (draining && self.old_workers != OldWorkers::Gone))) {
             self.old_workers = edges.old_workers(pid, &self.store.overall().earlier_pids).await;
             self.store.note_overall(|overall| match &self.old_workers {
@@ -120,21 +130,19 @@ impl Engine {
         survey::read(edges, &self.catalog, if self.contact.has_catalog() { &backends } else { &[] }).await
     }
 
-    /// Starts a new generation, unless this is the process that the agent knew before its own restart.
-    fn note_process(&mut self, reading: &Reading, now: Time) {
+    /// Starts a new generation, unless this is the process that the agent knew before its own restart. Returns
+    /// whether HAProxy was out of sight for so long that its servers have to be proven again.
+    fn note_process(&mut self, reading: &Reading, now: Time) -> bool {
         let (pid, started) = (reading.info.pid, now.before(reading.info.uptime));
         let last_seen = self.contact.last_seen().map(|(_, at)| at);
         let saved = self.store.overall().process;
         let same = |(saved_pid, at): (u32, Time)| saved_pid == pid && at.0.abs_diff(started.0) <= 2500;
         if last_seen.is_none() && saved.is_some_and(same) {
-            return;
+            return false;
         }
         if last_seen.is_some() {
             tracing::info!(version = %reading.info.version.text, pid, "HAProxy has been reloaded or restarted");
             self.metrics.reloaded();
-        }
-        if last_seen.is_none_or(|at| now.since(at) > PROOF_LASTS) {
-            self.backends.values_mut().for_each(|backend| backend.memory.forget_proof());
         }
         self.store.note_overall(|overall| {
             overall.earlier_pids.splice(..0, saved.map(|(pid, _)| pid));
@@ -143,6 +151,7 @@ impl Engine {
             (overall.process, overall.generation) =
                 (Some((pid, started)), now.0.max(overall.generation.saturating_add(1)));
         });
+        last_seen.is_none_or(|at| now.since(at) > PROOF_LASTS)
     }
 
     /// Returns whether the backend has to be read again.
