@@ -78,7 +78,7 @@ fn tls_with_a_private_ca_and_a_client_certificate(version: Version) {
     agent.until_error("other_name", "set `tls.server_name`");
     agent.until_error("plain", "try http://");
     identify_by(&stranger);
-    agent.until_error("rotated", "check `tls.cert_file`");
+    agent.until_error("rotated", "it may want a client certificate");
     identify_by(&pki);
 
     agent.until_phase("rotated", [&app], "serving");

@@ -241,7 +241,7 @@ impl Resolve for RealHost {
 }
 
 fn unreachable(server: &ServerUrl, error: reqwest::Error) -> SourceError {
-    let cause = causes(error);
+    let cause = if error.is_timeout() { "it does not respond".into() } else { causes(error) };
     let cure = match () {
         () if cause.contains("not valid for name") => "use a host that its certificate names, or set `tls.server_name`",
         () if cause.contains("invalid peer certificate") => "set `tls.ca_file` to the CA that signed its certificate",
