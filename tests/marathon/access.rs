@@ -87,7 +87,12 @@ fn tls_is_verified(version: Version) {
     let extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
     for name in ["marathon", "other"] {
         let files = format!("-keyout {name}.pem.key -out {name}.pem");
-        openssl(dir, &format!("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} {extensions} {files}"));
+        openssl(
+            dir,
+            &format!(
+                "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} {extensions} {files}"
+            ),
+        );
     }
     // As DC/OS's Admin Router does: TLS in front, and Marathon under a path.
     let _router = Haproxy::setup(version)

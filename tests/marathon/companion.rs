@@ -1,4 +1,4 @@
-//! Blue/green deploys beside marathon-lb, with a check interval of 60 s and a reload at least every second. No wait
+//! Blue/green deploys beside marathon-lb, with a check interval of 60 s and a reload about once a second. No wait
 //! here lasts 60 s, so a deploy that had to wait for HAProxy's next check would fail its test.
 
 use std::sync::Arc;

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use drainward_rig::{App, Haproxy, Row, Version, replace_file, until};
+use drainward_rig::{App, Haproxy, Row, Version, free_address, replace_file, until, until_some};
 use serde_json::Value;
 
 use super::cluster::Cluster;
@@ -23,48 +23,74 @@ const RELOAD_EVERY: Duration = Duration::from_millis(700);
 
 pub struct Balancer {
     pub socket: PathBuf,
-    haproxy: Arc<Mutex<Haproxy>>,
+    proxy: Arc<Mutex<Proxy>>,
     writer: Option<(Sender<()>, JoinHandle<()>)>,
+}
+
+struct Proxy {
+    haproxy: Haproxy,
+    fronts: BTreeMap<String, SocketAddr>,
+}
+
+impl Proxy {
+    fn configure(&mut self, backends: &BTreeMap<String, String>) {
+        let dir = self.haproxy.dir().display();
+        // A reload is followed by first checks sooner than marathon-lb's 15 s, which only makes the tests shorter.
+        let mut config = format!(
+            "global\nmaxconn 500\nmax-spread-checks 200\nstats socket {dir}/admin.sock level admin expose-fd listeners\n\
+             server-state-file {dir}/servers.state\n\
+             defaults\nload-server-state-from-file global\nmode http\nretries 3\noption redispatch\n\
+             option http-server-close\ntimeout connect 10s\ntimeout client 30s\ntimeout server 30s\n\
+             backend by-hand\nserver other 127.0.0.1:1\n"
+        );
+        // Each frontend has the name of its backend, which makes some commands ambiguous.
+        for (name, lines) in backends {
+            let front = self.fronts.entry(name.clone()).or_insert_with(free_address);
+            config += &format!("frontend {name}\nbind {front}\nuse_backend {name}\nbackend {name}\n{lines}");
+        }
+        self.haproxy.set_whole_config(&config);
+    }
+
+    /// Whatever changes between the saving and the reload is lost.
+    fn reload(&mut self) {
+        replace_file(&self.haproxy.state_file().unwrap(), self.haproxy.ask("show servers state") + "\n");
+        self.haproxy.reload();
+    }
 }
 
 impl Balancer {
     pub fn start(version: &Version, cluster: &Cluster) -> Self {
-        // A reload is followed by first checks sooner than marathon-lb's 15 s, which only makes the tests shorter.
-        let setup = Haproxy::setup(version.clone()).master_worker().state_file().global("max-spread-checks 200");
-        let mut written = backends(cluster);
-        let haproxy = written.iter().fold(setup, |setup, (name, lines)| setup.backend(name, lines));
-        let haproxy = haproxy.backend("by-hand", "server other 127.0.0.1:1").start();
-        let (socket, haproxy) = (haproxy.socket(), Arc::new(Mutex::new(haproxy)));
+        let haproxy = Haproxy::setup(version.clone()).master_worker().state_file().stopped();
+        let (mut proxy, mut written) = (Proxy { haproxy, fronts: BTreeMap::new() }, backends(cluster));
+        proxy.configure(&written);
+        proxy.haproxy.start();
+        let (socket, proxy) = (proxy.haproxy.socket(), Arc::new(Mutex::new(proxy)));
 
         let (stop, stopped) = channel();
-        let (cluster, shared) = (cluster.clone(), haproxy.clone());
+        let (cluster, shared) = (cluster.clone(), proxy.clone());
         let writer = thread::spawn(move || {
-            let mut reloaded = Instant::now();
+            let mut next_reload = Instant::now() + RELOAD_EVERY;
             while stopped.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
-                let wanted = backends(&cluster);
-                if wanted != written || reloaded.elapsed() > RELOAD_EVERY {
-                    let mut haproxy = shared.lock().unwrap();
-                    written
-                        .keys()
-                        .filter(|name| !wanted.contains_key(*name))
-                        .for_each(|name| haproxy.remove_backend(name));
-                    wanted.iter().for_each(|(name, lines)| haproxy.set_backend(name, lines));
-                    replace_file(&haproxy.state_file().unwrap(), haproxy.ask("show servers state"));
-                    haproxy.reload();
-                    (written, reloaded) = (wanted, Instant::now());
+                let (wanted, start) = (backends(&cluster), Instant::now());
+                if wanted != written || start > next_reload {
+                    let mut proxy = shared.lock().unwrap();
+                    proxy.configure(&wanted);
+                    proxy.reload();
+                    // A busy machine must not spend all its time between saving the states and loading them.
+                    (written, next_reload) = (wanted, Instant::now() + RELOAD_EVERY.max(3 * start.elapsed()));
                 }
             }
         });
-        Self { socket, haproxy, writer: Some((stop, writer)) }
+        Self { socket, proxy, writer: Some((stop, writer)) }
     }
 
     pub fn front(&self, backend: &str) -> SocketAddr {
-        until("marathon-lb has written the backend", || !self.servers(backend).is_empty());
-        self.haproxy.lock().unwrap().front(backend)
+        until_some("marathon-lb has written the backend", || self.proxy.lock().unwrap().fronts.get(backend).copied())
     }
 
     pub fn servers(&self, backend: &str) -> Vec<Row> {
-        self.haproxy.lock().unwrap().servers(backend)
+        let of_every_backend = self.proxy.lock().unwrap().haproxy.servers("-1");
+        of_every_backend.into_iter().filter(|row| row.get("pxname") == backend).collect()
     }
 
     /// The task's status as `show stat` words it; empty if HAProxy does not have it.
@@ -126,7 +152,7 @@ fn backend(mut apps: Vec<Value>) -> Option<String> {
         servers += &format!("server {name} {host}:{port} id {} {cookie} {check} {disabled}\n", stable_id(host));
     }
     let cookie = if sticky { "cookie mesosphere_server_id insert indirect nocache\n" } else { "" };
-    (!servers.is_empty()).then(|| format!("retries 3\noption redispatch\noption http-server-close\n{cookie}{servers}"))
+    (!servers.is_empty()).then(|| format!("option httpchk GET /health\n{cookie}{servers}"))
 }
 
 /// Each task of the rig has a loopback address of its own.
