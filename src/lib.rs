@@ -4,9 +4,11 @@
 
 mod agent;
 mod api;
+mod check;
 mod cli;
 mod config;
 mod haproxy;
+mod haproxy_cfg;
 mod model;
 mod plan;
 mod source;

@@ -1,5 +1,6 @@
 //! The command line. Each command has a file of its own.
 
+mod check;
 mod client;
 mod install_self;
 mod logging;
@@ -40,6 +41,8 @@ enum Command {
         #[command(flatten)]
         logging: logging::Logging,
     },
+    /// Test the config, the sources and HAProxy's fitness, and say what to change; change nothing
+    Check(check::Check),
     /// Show what `run` would do now, and why; change nothing
     Plan(plan::Plan),
     /// Show each server's phase, and what it is waiting for
@@ -107,6 +110,7 @@ async fn execute(command: Command, config: Option<&std::path::Path>) -> Result<(
             logging.start();
             crate::agent::run(config, Box::new(move || setup.load(path.as_deref()))).await.map_err(Failure::Failed)
         }
+        Command::Check(check) => check.run(config).await,
         Command::Plan(plan) => plan.run(config).await,
         Command::Status(show) => show.run(config).await,
         Command::Wait(wait) => wait.run(config).await,

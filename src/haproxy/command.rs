@@ -37,8 +37,12 @@ impl ServerOptions {
     /// HAProxy reads at most 64 words a command, and `add server` has 8 of its own.
     const MOST_WORDS: usize = 56;
 
+    pub fn words(&self) -> impl Iterator<Item = &str> {
+        self.words.split_whitespace()
+    }
+
     pub fn has(&self, keyword: &str) -> bool {
-        self.words.split(' ').any(|word| word == keyword)
+        self.words().any(|word| word == keyword)
     }
 }
 

@@ -1,0 +1,101 @@
+//! All that `check` reads, beyond what `plan` does.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::fs::{Access, access};
+
+use crate::agent::{Inspection, describe_master_fault};
+use crate::config::{Config, Table};
+use crate::haproxy::{Command, Connection, Master, StatRow, parse_stat};
+use crate::haproxy_cfg::{self, HaproxyCfg, Launch, same_file};
+use crate::model::BackendName;
+
+pub struct Evidence {
+    pub config: Arc<Config>,
+    pub live: Inspection,
+    /// Every row of `show stat`.
+    pub rows: Vec<StatRow>,
+    /// Or why it could not be found.
+    pub cfg: Result<HaproxyCfg, String>,
+    /// The files of `cfg` that are newer than HAProxy's process.
+    pub edited: Vec<Arc<Path>>,
+    /// Absent where HAProxy's process is not visible.
+    pub launch: Option<Launch>,
+    /// Absent without a `master_socket`.
+    pub master: Option<Result<(), String>>,
+    pub unwritable: Vec<Unwritable>,
+    /// haproxy.cfg names the very file that the agent keeps.
+    pub shares_state_file: bool,
+    /// The backends that HAProxy reads from their `backend_file`.
+    pub from_backend_file: BTreeSet<BackendName>,
+}
+
+pub struct Unwritable {
+    pub key: &'static str,
+    pub folder: PathBuf,
+    pub error: std::io::Error,
+}
+
+pub async fn gather(config: Arc<Config>, live: Inspection, given: Option<HaproxyCfg>) -> Evidence {
+    let launch = Launch::of(live.info.pid);
+    let cfg = given.map_or_else(|| haproxy_cfg::of_process(launch.as_ref(), &config.socket), Ok);
+    let master = match &config.master_socket {
+        Some(socket) => Some(
+            (Master(socket).old_workers(live.info.pid).await.map(drop))
+                .map_err(|error| describe_master_fault(socket, &error)),
+        ),
+        None => None,
+    };
+    let loaded = cfg.as_ref().ok().and_then(HaproxyCfg::state_file);
+    let is_from_its_file = |name: &BackendName, table: &Table| {
+        Some(same_file(&cfg.as_ref().ok()?.backend(name.as_str())?.header.file, &table.backend_file.as_ref()?.path))
+    };
+    let from_their_files = live.backends.iter().filter(|it| is_from_its_file(&it.name, &it.table) == Some(true));
+    Evidence {
+        rows: rows(&config).await.unwrap_or_default(),
+        edited: cfg.as_ref().map(|cfg| edited(cfg, &config, live.info.uptime)).unwrap_or_default(),
+        unwritable: unwritable(&config),
+        shares_state_file: loaded.zip(config.server_state_file.as_ref()).is_some_and(|((_, a), b)| same_file(&a, b)),
+        from_backend_file: from_their_files.map(|it| it.name.clone()).collect(),
+        config,
+        live,
+        cfg,
+        launch,
+        master,
+    }
+}
+
+async fn rows(config: &Config) -> Option<Vec<StatRow>> {
+    let replies = Connection::open(&config.socket).await.ok()?.exchange(&[Command::ShowAllStats]).await.ok()?;
+    parse_stat(replies.first()?).ok()
+}
+
+fn backend_files(config: &Config) -> impl Iterator<Item = &PathBuf> {
+    config.tables.iter().filter_map(|table| Some(&table.backend_file.as_ref()?.path))
+}
+
+fn edited(cfg: &HaproxyCfg, config: &Config, uptime: Duration) -> Vec<Arc<Path>> {
+    let is_newer = |file: &Path| {
+        let age = file.metadata().ok().and_then(|found| found.modified().ok()?.elapsed().ok());
+        age.is_some_and(|age| age + Duration::from_secs(1) < uptime)
+    };
+    let is_ours = |file: &Path| backend_files(config).any(|ours| same_file(ours, file));
+    cfg.files.iter().filter(|file| is_newer(file) && !is_ours(file)).cloned().collect()
+}
+
+fn unwritable(config: &Config) -> Vec<Unwritable> {
+    // The agent makes its `state_dir`, and replaces the other files by renaming.
+    let made_by_agent = config.state_dir.ancestors().find(|folder| folder.exists());
+    let files = (config.server_state_file.iter().map(|file| ("server_state_file", file)))
+        .chain(backend_files(config).map(|file| ("backend_file", file)));
+    let folders = files.filter_map(|(key, file)| Some((key, file.parent().filter(|it| *it != config.state_dir)?)));
+    let tried = made_by_agent.map(|folder| ("state_dir", folder)).into_iter().chain(folders);
+    let fault = |(key, folder): (&'static str, &Path)| {
+        let error = access(folder, Access::WRITE_OK | Access::EXEC_OK).err()?;
+        Some(Unwritable { key, folder: folder.into(), error: error.into() })
+    };
+    tried.filter_map(fault).collect()
+}

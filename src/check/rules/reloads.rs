@@ -1,0 +1,76 @@
+//! Whether a reload of HAProxy finds the servers as they are.
+
+use super::{Rule, Subject};
+use crate::check::{Finding, Level};
+use crate::model::Mode;
+
+pub(super) const RULES: &[Rule] = &[no_state_file, state_file_not_loaded, no_backend_file, backend_file_not_loaded];
+
+const LOAD: &str = "load-server-state-from-file";
+
+fn needs_state_file(it: &Subject<'_>) -> bool {
+    it.mode != Mode::Dynamic && !it.is_another_tools()
+}
+
+fn no_state_file(it: &Subject<'_>) -> Option<Finding> {
+    if !needs_state_file(it) || it.evidence.config.server_state_file.is_some() {
+        return None;
+    }
+    let why = match it.mode {
+        Mode::Slots => "a reload empties its slots, and requests fail until the agent has filled them again",
+        _ => "a reload puts its drained servers back in service, until the agent has taken them out again",
+    };
+    let finding = Finding::warning("reload-gap", why);
+    Some(match it.cfg.and_then(|cfg| cfg.state_file()) {
+        Some((line, path)) => finding.fix(format!("set `server_state_file = {path:?}` under [haproxy]")).at(line),
+        None => finding.fix(format!(
+            "set `server_state_file` under [haproxy]; in haproxy.cfg name that file in a global `server-state-file` \
+             line, and add `{LOAD} global`"
+        )),
+    })
+}
+
+fn state_file_not_loaded(it: &Subject<'_>) -> Option<Finding> {
+    let kept = it.evidence.config.server_state_file.as_ref().filter(|_| needs_state_file(it))?.display();
+    let (cfg, section) = it.cfg.zip(it.section)?;
+    let finding =
+        |level, why: &str| Finding::new(level, "state-file", format!("a reload would not load {kept}: {why}"));
+    let Some((line, loaded)) = cfg.state_file() else {
+        let fix = format!("add `server-state-file {kept}` to `global`, and `{LOAD} global` to `defaults`");
+        return Some(finding(Level::Error, "haproxy.cfg names no state file").fix(fix));
+    };
+    if section.setting(LOAD).and_then(|line| line.word(1)) != Some("global") {
+        let finding = finding(Level::Error, "this backend does not ask for the global state file");
+        return Some(finding.fix(format!("write `{LOAD} global`")).at(it.line_for(LOAD)));
+    }
+    let why = format!("haproxy.cfg names {}", loaded.display());
+    let finding = match () {
+        () if it.evidence.shares_state_file => return None,
+        () if it.evidence.launch.is_some() && !why.contains('$') => finding(Level::Error, &why),
+        // A variable, or another container's mounts, can make two paths one file.
+        () => Finding::unseen("state-file", format!("{why}, which may or may not be {kept} as seen from here")),
+    };
+    Some(finding.fix("give `server-state-file` and `server_state_file` the same path").at(line))
+}
+
+fn no_backend_file(it: &Subject<'_>) -> Option<Finding> {
+    (it.mode == Mode::Dynamic && it.preview.table.backend_file.is_none()).then(|| {
+        let why = "a reload forgets added servers, and requests fail until the agent has put them back";
+        Finding::warning("reload-gap", why)
+            .fix("use slots with `server_state_file`, or set `backend_file`")
+            .at(it.header())
+    })
+}
+
+fn backend_file_not_loaded(it: &Subject<'_>) -> Option<Finding> {
+    let (file, header) = it.preview.table.backend_file.as_ref().zip(it.header())?;
+    let (path, template) = (file.path.display(), file.template.display());
+    (!it.evidence.from_backend_file.contains(&it.preview.name)).then(|| {
+        Finding::error(
+            "backend-file",
+            format!("HAProxy does not read this backend from {path}, so a reload empties it"),
+        )
+        .fix(format!("keep the section in {template} alone, and start HAProxy with `-f {path}`"))
+        .at(header)
+    })
+}

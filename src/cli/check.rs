@@ -1,0 +1,90 @@
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clap::Args;
+use serde_json::json;
+
+use super::setup::Setup;
+use super::{Failure, say, say_json};
+use crate::check::{Finding, Level, check};
+use crate::haproxy_cfg::{self, HaproxyCfg};
+use crate::plan::counted;
+
+#[derive(Debug, Args)]
+pub(super) struct Check {
+    #[command(flatten)]
+    setup: Setup,
+    #[command(flatten)]
+    cfg: CfgFlag,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct CfgFlag {
+    /// HAProxy's config, once for each `-f` [default: those on the running HAProxy's command line]
+    #[arg(long, value_name = "FILE")]
+    haproxy_config: Vec<PathBuf>,
+}
+
+impl CfgFlag {
+    pub fn read(&self) -> Result<Option<HaproxyCfg>, Failure> {
+        let read = (!self.haproxy_config.is_empty()).then(|| haproxy_cfg::read(&self.haproxy_config));
+        read.transpose().map_err(|why| Failure::Usage(format!("--haproxy-config: {why}")))
+    }
+}
+
+impl Check {
+    pub async fn run(self, config: Option<&Path>) -> Result<(), Failure> {
+        let loaded = self.setup.load(config).map_err(Failure::from).and_then(|config| Ok((config, self.cfg.read()?)));
+        let (config, cfg) = loaded.inspect_err(|why| {
+            if self.json {
+                print_json(&[Finding::relayed(Level::Error, "config", &why.to_string())]);
+            }
+        })?;
+        let mut findings = vec![Finding::ok("config", "the config is valid")];
+        findings.extend(check(Arc::new(config), cfg).await);
+        if self.json {
+            print_json(&findings);
+        } else {
+            findings.iter().for_each(|finding| say(&render(finding)));
+            say(&format!("\n{}", summary(&findings)));
+        }
+        match count(&findings, Level::Error) {
+            0 => Ok(()),
+            errors => Err(Failure::Failed(format!("the check found {}", counted(errors, "error")))),
+        }
+    }
+}
+
+fn count(findings: &[Finding], level: Level) -> usize {
+    findings.iter().filter(|finding| finding.level == level).count()
+}
+
+fn print_json(findings: &[Finding]) {
+    say_json(&json!({ "ok": count(findings, Level::Error) == 0, "findings": findings }));
+}
+
+fn summary(findings: &[Finding]) -> String {
+    match [Level::Error, Level::Warning, Level::Unseen].map(|level| count(findings, level)) {
+        [0, 0, 0] => "Nothing to fix.".into(),
+        [errors, warnings, unseen] => {
+            format!("{}, {}, {unseen} not seen.", counted(errors, "error"), counted(warnings, "warning"))
+        }
+    }
+}
+
+fn render(finding: &Finding) -> String {
+    let level = match finding.level {
+        Level::Ok => "ok",
+        Level::Unseen => "unseen",
+        Level::Warning => "WARNING",
+        Level::Error => "ERROR",
+    };
+    let backend = finding.backend.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+    let code = if finding.level == Level::Ok { String::new() } else { format!(" [{}]", finding.code) };
+    let place = finding.at.iter().map(|at| format!("\n         at:  {}:{}: {}", at.file, at.line, at.text));
+    let details: String = place.chain(finding.fix.iter().map(|fix| format!("\n         fix: {fix}"))).collect();
+    format!("{level:<9}{backend}{}{code}{details}", finding.message)
+}

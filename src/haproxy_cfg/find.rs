@@ -1,0 +1,102 @@
+//! Finds haproxy.cfg: where a person says it is, or on the command line of the HAProxy that answered.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::{HaproxyCfg, Line};
+use crate::haproxy::Socket;
+use crate::model::printable;
+
+const LARGEST_FILE: u64 = 256 << 20;
+
+/// How an HAProxy on this machine was started.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Launch {
+    /// What follows each `-f`.
+    pub configs: Vec<PathBuf>,
+    /// What follows each `-S`, with its options.
+    pub master_sockets: Vec<String>,
+}
+
+impl Launch {
+    /// Nothing where HAProxy runs in another container or on another machine.
+    pub fn of(pid: u32) -> Option<Self> {
+        let name = fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
+        let command_line = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
+        let folder = PathBuf::from(format!("/proc/{pid}/cwd"));
+        let folder = fs::read_link(&folder).unwrap_or(folder);
+        (name.contains("haproxy") || name.contains("hapee")).then(|| Self::parse(&command_line, &folder))
+    }
+
+    pub(super) fn parse(command_line: &str, folder: &Path) -> Self {
+        let mut launch = Self::default();
+        let mut words = command_line.split('\0').filter(|word| !word.is_empty());
+        while let Some(word) = words.next() {
+            match word {
+                "-f" => launch.configs.extend(words.next().map(|path| folder.join(path))),
+                "-S" => launch.master_sockets.extend(words.next().map(Into::into)),
+                "--" => launch.configs.extend(words.by_ref().map(|path| folder.join(path))),
+                _ => {}
+            }
+        }
+        launch
+    }
+}
+
+/// Takes files and folders, as `-f` does.
+pub fn read(paths: &[PathBuf]) -> Result<HaproxyCfg, String> {
+    let mut cfg = HaproxyCfg::default();
+    let unreadable =
+        |path: &Path, error: io::Error| format!("cannot read {}: {error}", printable(&path.to_string_lossy()));
+    for path in paths {
+        for file in files_at(path).map_err(|error| unreadable(path, error))? {
+            let mut bytes: Vec<u8> = Vec::new();
+            let reading = File::open(&file).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes));
+            reading.map_err(|error| unreadable(&file, error))?;
+            cfg.add(&file, &String::from_utf8_lossy(&bytes));
+        }
+    }
+    Ok(cfg)
+}
+
+fn files_at(path: &Path) -> io::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut files: Vec<PathBuf> = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
+    let hidden = |file: &Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    files.retain(|file| file.is_file() && !hidden(file) && file.extension().is_some_and(|end| end == "cfg"));
+    files.sort();
+    Ok(files)
+}
+
+/// A pid from another container can be that of a different HAProxy here, so its config has to declare `socket`.
+pub fn of_process(launch: Option<&Launch>, socket: &Socket) -> Result<HaproxyCfg, String> {
+    let cfg = read(&launch.ok_or("HAProxy's process is not visible from here")?.configs)?;
+    match cfg.socket_line(socket) {
+        Some(_) => Ok(cfg),
+        None => Err(format!("the files on HAProxy's command line do not plainly declare the socket {socket}")),
+    }
+}
+
+impl HaproxyCfg {
+    pub fn socket_line(&self, socket: &Socket) -> Option<&Line> {
+        let port = |address: &str| address.rsplit_once(':').map(|(_, port)| port.to_owned());
+        self.global("stats socket").find(|line| {
+            let address = line.word(2).unwrap_or_default();
+            match socket {
+                Socket::Unix(path) => same_file(path, Path::new(address.trim_start_matches("unix@"))),
+                Socket::Tcp(ours) => port(ours) == port(address),
+            }
+        })
+    }
+}
+
+/// Sees through links such as /var/run, also for a file that has yet to be written.
+pub fn same_file(a: &Path, b: &Path) -> bool {
+    let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
+    let same = |a: &Path, b: &Path| a == b || identity(a).is_some_and(|found| identity(b) == Some(found));
+    same(a, b) || (a.file_name() == b.file_name() && a.parent().zip(b.parent()).is_some_and(|(a, b)| same(a, b)))
+}

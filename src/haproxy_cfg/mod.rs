@@ -1,0 +1,178 @@
+//! Reads as much of haproxy.cfg as `check` and `init` need. The running agent never reads it.
+
+mod find;
+mod options;
+mod words;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use find::{Launch, of_process, read, same_file};
+pub use options::{Options, Setting};
+pub use words::duration;
+
+use crate::model::Server;
+
+const SECTIONS: &str = "global defaults frontend backend listen peers resolvers userlist mailers cache program \
+    http-errors ring log-forward fcgi-app crt-store traces acme";
+
+#[derive(Clone, Debug)]
+pub struct Line {
+    pub file: Arc<Path>,
+    pub number: usize,
+    pub words: Vec<String>,
+}
+
+impl Line {
+    pub fn word(&self, index: usize) -> Option<&str> {
+        self.words.get(index).map(String::as_str)
+    }
+
+    pub fn words_from(&self, index: usize) -> impl Iterator<Item = &str> {
+        self.words.iter().skip(index).map(String::as_str)
+    }
+
+    /// The word after `keyword`.
+    pub fn value(&self, keyword: &str) -> Option<&str> {
+        self.words_from(1).skip_while(|word| *word != keyword).nth(1)
+    }
+
+    fn starts_with(&self, keywords: &str) -> bool {
+        keywords.split(' ').enumerate().all(|(index, keyword)| self.word(index) == Some(keyword))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Section {
+    pub header: Line,
+    /// Those of its `defaults` section, then its own.
+    lines: Vec<Arc<Line>>,
+}
+
+/// A `server` or `server-template` line, with what `default-server` gives it.
+#[derive(Clone, Debug)]
+pub struct ServerLine<'a> {
+    pub line: &'a Line,
+    /// For a template, the prefix of its servers' names.
+    pub name: &'a str,
+    pub address: &'a str,
+    pub is_template: bool,
+    pub options: Options<'a>,
+}
+
+impl ServerLine<'_> {
+    pub fn is_slot(&self) -> bool {
+        self.address.split(':').next() == Some(Server::SLOT_HOST)
+    }
+}
+
+impl Section {
+    /// The lines that start with these words.
+    pub fn all<'a>(&'a self, keywords: &str) -> impl DoubleEndedIterator<Item = &'a Line> {
+        self.lines.iter().map(|line| &**line).filter(move |line| line.starts_with(keywords))
+    }
+
+    /// The line that is in force, unless a later one says `no` to it.
+    pub fn setting(&self, keywords: &str) -> Option<&Line> {
+        let negation = format!("no {keywords}");
+        let last = self.lines.iter().rfind(|line| line.starts_with(keywords) || line.starts_with(&negation))?;
+        last.starts_with(keywords).then_some(last)
+    }
+
+    pub fn default_server(&self) -> Options<'_> {
+        let mut options = Options::default();
+        self.all("default-server").for_each(|line| options.add(line.words_from(1), Some(line)));
+        options
+    }
+
+    pub fn servers(&self) -> Vec<ServerLine<'_>> {
+        let mut inherited = Options::default();
+        let mut servers: Vec<ServerLine<'_>> = Vec::new();
+        for line in &self.lines {
+            let is_template = line.starts_with("server-template");
+            if line.starts_with("default-server") {
+                inherited.add(line.words_from(1), Some(line));
+            } else if is_template || line.starts_with("server") {
+                let at = if is_template { 3 } else { 2 };
+                let mut options = inherited.clone();
+                options.add(line.words_from(at + 1), Some(line));
+                let (name, address) = (line.word(1).unwrap_or_default(), line.word(at).unwrap_or_default());
+                servers.push(ServerLine { line, name, address, is_template, options });
+            }
+        }
+        servers
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct HaproxyCfg {
+    pub files: Vec<Arc<Path>>,
+    /// The first `.if`. Conditions are not evaluated: every branch is read.
+    pub condition: Option<Line>,
+    sections: Vec<Section>,
+}
+
+impl HaproxyCfg {
+    /// Reads one more file, as one more `-f` does.
+    pub fn add(&mut self, file: &Path, text: &str) {
+        let file: Arc<Path> = file.into();
+        for (index, text) in text.lines().enumerate() {
+            let line = Line { file: file.clone(), number: index + 1, words: words::split(text) };
+            match line.word(0) {
+                None => {}
+                Some(".if") => drop(self.condition.get_or_insert(line)),
+                Some(first) if SECTIONS.split(' ').any(|section| section == first) => {
+                    self.sections.push(Section { lines: self.inherited_by(&line), header: line });
+                }
+                Some(_) => self.sections.last_mut().into_iter().for_each(|it| it.lines.push(line.clone().into())),
+            }
+        }
+        self.files.push(file);
+    }
+
+    fn inherited_by(&self, header: &Line) -> Vec<Arc<Line>> {
+        let mut defaults = self.sections("defaults").rev();
+        let found = match (header.word(0), header.words_from(0).skip_while(|word| *word != "from").nth(1)) {
+            (_, Some(name)) => defaults.find(|section| section.header.word(1) == Some(name)),
+            (Some("backend" | "listen"), None) => defaults.next(),
+            _ => None,
+        };
+        found.map(|section| section.lines.clone()).unwrap_or_default()
+    }
+
+    fn sections<'a>(&'a self, kind: &str) -> impl DoubleEndedIterator<Item = &'a Section> {
+        self.sections.iter().filter(move |section| section.header.word(0) == Some(kind))
+    }
+
+    pub fn section(&self, kind: &str, name: &str) -> Option<&Section> {
+        self.sections(kind).find(|section| section.header.word(1) == Some(name))
+    }
+
+    pub fn backend(&self, name: &str) -> Option<&Section> {
+        self.section("backend", name).or_else(|| self.section("listen", name))
+    }
+
+    pub fn global<'a>(&'a self, keywords: &str) -> impl Iterator<Item = &'a Line> {
+        self.sections("global").flat_map(move |section| section.all(keywords))
+    }
+
+    /// The file that `load-server-state-from-file global` loads.
+    pub fn state_file(&self) -> Option<(&Line, PathBuf)> {
+        let line = self.global("server-state-file").last()?;
+        let base = self.global("server-state-base").last().and_then(|line| line.word(1));
+        Some((line, Path::new(base.unwrap_or_default()).join(line.word(1)?)))
+    }
+
+    /// The line that declares a stick table, and the name of the `peers` section that shares it.
+    pub fn table<'a>(&'a self, name: &'a str) -> Option<(&'a Line, Option<&'a str>)> {
+        if let Some((peers, table)) = name.split_once('/') {
+            let line = self.section("peers", peers)?.all("table").find(|line| line.word(1) == Some(table))?;
+            return Some((line, Some(peers)));
+        }
+        let line = self.backend(name).or_else(|| self.section("frontend", name))?.setting("stick-table")?;
+        Some((line, line.value("peers")))
+    }
+}
+
+#[cfg(test)]
+mod tests;

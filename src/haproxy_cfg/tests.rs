@@ -1,0 +1,63 @@
+use std::time::Duration;
+
+use proptest::prelude::*;
+
+use super::*;
+
+fn parsed(text: &str) -> HaproxyCfg {
+    let mut cfg = HaproxyCfg::default();
+    cfg.add(Path::new("haproxy.cfg"), text);
+    cfg
+}
+
+#[test]
+fn words_are_split_as_haproxy_splits_them() {
+    let line = "\tserver a\\ b 'x # y' \"q\\\"r\"s '' # rise 1";
+    assert_eq!(words::split(line), ["server", "a b", "x # y", "q\"rs", ""]);
+    assert_eq!(
+        ["250", "2m", "2 m"].map(duration),
+        [Some(Duration::from_millis(250)), Some(Duration::from_secs(120)), None]
+    );
+}
+
+#[test]
+fn a_backend_inherits_from_the_last_defaults_or_the_named_ones() {
+    let cfg = parsed(
+        "defaults one\n option persist\n retries 1\ndefaults two from one\n retries 2\ndefaults\n retries 3\n\
+         backend a\nbackend b from two\nlisten c from one\n no option persist\n",
+    );
+    let seen = |name: &str| {
+        let section = cfg.backend(name).unwrap();
+        (section.setting("retries").unwrap().word(1).unwrap(), section.setting("option persist").is_some())
+    };
+    assert_eq!(["a", "b", "c"].map(seen), [("3", false), ("2", true), ("1", false)]);
+}
+
+#[test]
+fn a_server_has_the_default_options_before_it_and_knows_their_lines() {
+    let cfg = parsed(
+        "defaults\n default-server check rise 1 disabled\nbackend a\n server x 10.0.0.1:80 cookie check no-check enabled\n\
+         default-server rise 3\n server-template s 2 slot.invalid:80\n",
+    );
+    let servers = cfg.backend("a").unwrap().servers();
+    let rise = |index: usize| servers[index].options.get("rise").map(|it| (it.to_string(), it.line.unwrap().number));
+    assert_eq!([rise(0), rise(1)], [Some(("rise 1".into(), 2)), Some(("rise 3".into(), 5))]);
+    assert!(!servers[0].options.has("check") && !servers[0].options.has("disabled") && !servers[0].is_slot());
+    assert!(servers[1].options.has("check") && servers[1].options.has("disabled") && servers[1].is_slot());
+}
+
+#[test]
+fn a_command_line_names_the_files_and_the_master_sockets() {
+    let launch = Launch::parse("haproxy\0-Ws\0-f\0/a.cfg\0-S\0/m,mode,660\0-f\0b\0--\0c\0", Path::new("/etc"));
+    assert_eq!(launch.configs, ["/a.cfg", "/etc/b", "/etc/c"].map(PathBuf::from));
+    assert_eq!(launch.master_sockets, ["/m,mode,660"]);
+}
+
+proptest! {
+    #[test]
+    fn no_text_is_a_panic(text in "((backend a|server|server-template|default-server|from|rise|[\"'\\\\#é])[ \n]?){0,30}") {
+        let cfg = parsed(&text);
+        let servers = cfg.backend("a").map(Section::servers).unwrap_or_default();
+        prop_assert!(servers.len() <= text.lines().count());
+    }
+}
