@@ -10,9 +10,6 @@ use super::{Edges, OldWorkers};
 use crate::haproxy::{self, Catalog, Command, Info, Level, SocketError, StatRow, Target};
 use crate::model::{Backend, BackendName, Server};
 
-/// A reply for one row has a header as long as a dozen rows.
-const ROWS_PER_HEADER: usize = 12;
-
 /// What one exchange has brought, before it is known whether the process is still the one that the catalog is of.
 pub struct Reading {
     pub info: Info,
@@ -39,20 +36,13 @@ pub async fn read(edges: &mut impl Edges, catalog: &Catalog, backends: &[&Manage
     // The state comes first: no connection on a server that was in `maint` before is final.
     let mut commands = vec![Command::ShowInfo];
     commands.extend(backends.iter().map(|backend| Command::ShowServers(backend.name.clone())));
-    commands.extend(rows.iter().flat_map(|(name, ids)| stat_commands(name, ids.as_ref(), catalog.size_of(name))));
+    commands.extend(rows.iter().flat_map(|(name, ids)| catalog.stat_commands(name, ids.as_ref())));
     let mut replies = edges.exchange(&commands).await?.into_iter();
     let info = haproxy::parse_info(&replies.next().unwrap_or_default())?;
     if info.stopping {
         return Err(SocketError::Stopping);
     }
     Ok(Reading { info, states: replies.by_ref().take(backends.len()).collect(), stats: replies.collect() })
-}
-
-fn stat_commands(backend: &BackendName, ids: Option<&BTreeSet<u32>>, size: usize) -> Vec<Command> {
-    match ids.filter(|ids| ids.len() * ROWS_PER_HEADER < size) {
-        Some(ids) => ids.iter().map(|id| Command::ShowStats(backend.clone(), Some(*id))).collect(),
-        None => vec![Command::ShowStats(backend.clone(), None)],
-    }
 }
 
 /// Reads what holds for the whole life of a process.
@@ -103,7 +93,7 @@ impl Reading {
             let servers = servers.as_deref().unwrap_or_default();
             let new = servers.iter().filter(|server| catalog.id_of(name, &server.name) != Some(server.id));
             let ids: BTreeSet<u32> = new.map(|server| server.id).collect();
-            if ids.is_empty() { Vec::new() } else { stat_commands(name, Some(&ids), servers.len()) }
+            catalog.stat_commands(name, Some(&ids))
         };
         let commands: Vec<Command> = names.iter().zip(&states).flat_map(unknown).collect();
         if !commands.is_empty() {

@@ -1,9 +1,9 @@
 //! What stays the same for as long as an HAProxy process lives, so that `show stat` need not be read at every pass.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::command::TableName;
-use super::{StatRow, Target, Version};
+use super::{Command, StatRow, Target, Version};
 use crate::model::{Address, Backend, BackendName, Label, Load, Server, ServerName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +17,7 @@ struct ServerTraits {
 
 #[derive(Clone, Debug, Default)]
 pub struct ProxyTraits {
+    pub id: u32,
     pub cookie: Option<Label>,
     pub algorithm: Option<Label>,
     pub http: bool,
@@ -36,6 +37,7 @@ impl Catalog {
     pub fn learn(&mut self, rows: &[StatRow]) {
         for row in rows {
             let backend = self.backends.entry(row.backend.clone()).or_default();
+            backend.id = row.backend_id;
             let Some(name) = &row.server else {
                 (backend.cookie, backend.algorithm, backend.http) =
                     (row.cookie.clone(), row.algorithm.clone(), row.http);
@@ -55,8 +57,16 @@ impl Catalog {
         }
     }
 
-    pub fn size_of(&self, backend: &BackendName) -> usize {
-        self.backends.get(backend).map_or(0, |proxy| proxy.servers.len())
+    /// The cheapest way to read the rows of these servers, or of all, in one backend.
+    pub fn stat_commands(&self, backend: &BackendName, ids: Option<&BTreeSet<u32>>) -> Vec<Command> {
+        /// A reply for one row has a header as long as a dozen rows.
+        const ROWS_PER_HEADER: usize = 12;
+        let Some(proxy) = self.backends.get(backend) else { return Vec::new() };
+        let rows = |server: Option<u32>| Command::ShowStats { backend: proxy.id, server };
+        match ids.filter(|ids| ids.is_empty() || ids.len() * ROWS_PER_HEADER < proxy.servers.len()) {
+            Some(ids) => ids.iter().copied().map(Some).map(rows).collect(),
+            None => vec![rows(None)],
+        }
     }
 
     /// The servers of all other backends, but for empty slots and those that follow another server.

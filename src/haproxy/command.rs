@@ -115,8 +115,11 @@ pub enum Command {
     ShowServers(BackendName),
     /// The rows of every backend and server.
     ShowAllStats,
-    /// The rows of a backend's servers, or of the one with this id.
-    ShowStats(BackendName, Option<u32>),
+    /// The rows of a backend's servers, or of one. It goes by ids, since a name would find a frontend of that name.
+    ShowStats {
+        backend: u32,
+        server: Option<u32>,
+    },
     ShowTables,
     /// Cut short on purpose: which error comes back tells whether the table stores server ids, without a scan.
     AskTable(TableName),
@@ -148,7 +151,7 @@ impl fmt::Display for Command {
             Self::ShowLevel => write!(f, "show cli level"),
             Self::ShowServers(backend) => write!(f, "show servers state {backend}"),
             Self::ShowAllStats => write!(f, "show stat -1 6 -1"),
-            Self::ShowStats(backend, id) => write!(f, "show stat {backend} 4 {}", id.map_or(-1, i64::from)),
+            Self::ShowStats { backend, server } => write!(f, "show stat {backend} 4 {}", server.map_or(-1, i64::from)),
             Self::ShowTables => write!(f, "show table"),
             Self::AskTable(table) => write!(f, "show table {} data.server_id", table.0),
             Self::SetWeight(target, weight) => write!(f, "set server {target} weight {weight}"),

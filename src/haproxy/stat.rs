@@ -5,10 +5,11 @@ use super::table::{Rows, count, text, value};
 use super::{ParseError, Target};
 use crate::model::{Address, BackendName, Counters, Label, ServerName};
 
-const COLUMNS: [&str; 20] = [
+const COLUMNS: [&str; 21] = [
     "pxname",
     "svname",
     "type",
+    "iid",
     "sid",
     "qcur",
     "scur",
@@ -27,11 +28,12 @@ const COLUMNS: [&str; 20] = [
     "algo",
     "check_rise",
 ];
-const REQUIRED: usize = 15;
+const REQUIRED: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StatRow {
     pub backend: BackendName,
+    pub backend_id: u32,
     /// Absent on the backend's own row.
     pub server: Option<ServerName>,
     pub id: u32,
@@ -65,6 +67,7 @@ fn stat_row(row: [&str; COLUMNS.len()]) -> Result<Option<StatRow>, ParseError> {
         backend,
         name,
         kind,
+        backend_id,
         id,
         queued,
         open,
@@ -91,6 +94,7 @@ fn stat_row(row: [&str; COLUMNS.len()]) -> Result<Option<StatRow>, ParseError> {
     let passed = matches!(check.trim_start_matches("* "), "L4OK" | "L6OK" | "L7OK" | "L7OKC" | "PROCOK");
     let label = |text: &str| (!text.is_empty()).then(|| Label::from(text));
     Ok(Some(StatRow {
+        backend_id: value(backend_id, "a backend's id")?,
         id: value(id, "a server's id")?,
         address: address.parse().ok(),
         connections: count(queued)?.saturating_add(count(open)?),
