@@ -172,4 +172,5 @@ fn a_misspelt_name_is_named(version: Version) {
     agent.until_logged(&["no service `wbe` (did you mean `web`?)"]);
     agent.until_logged(&["the tag `life`; they have [live]"]);
     agent.until_logged(&["No path to datacenter"]);
+    agent.cli(&["check"]).exited(1).saying("did you mean `web`?").saying("they have [live]").saying("No path to");
 }

@@ -151,6 +151,7 @@ fn permissions_and_misspelt_names_are_told_apart(version: Version) {
     agent.until_warning("service", "no service `wbe` (did you mean `web`?)");
     agent.until_error("namespace", "403 Forbidden (Permission denied); give a token with `read-job`");
     agent.until_error("web", "403 Forbidden");
+    agent.cli(&["check"]).exited(1).saying("did you mean `web`?").saying("give a token with `read-job`");
     replace_file(&agent.dir().join("token"), nomad.least_token());
 
     agent.until_count("web", "serving", 2);
