@@ -1,0 +1,41 @@
+//! Measures drainward beside its baselines. `scripts/bench` runs this in a network namespace of its own.
+
+mod baselines;
+mod figures;
+mod journal;
+mod list;
+mod measures;
+mod publishers;
+mod site;
+mod usage;
+
+use std::process::ExitCode;
+use std::time::Instant;
+
+use measures::{Effort, MEASURES};
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    if let [flag, role] = arguments.as_slice()
+        && flag == baselines::ROLE_FLAG
+    {
+        baselines::play(role);
+    }
+    let (flags, names): (Vec<&str>, Vec<&str>) = arguments.iter().map(String::as_str).partition(|it| *it == "--quick");
+    if names.iter().any(|name| !MEASURES.iter().any(|measure| measure.name == *name)) {
+        eprintln!("usage: scripts/bench [--quick] [MEASURE...]\n");
+        MEASURES.iter().for_each(|measure| eprintln!("  {:<12}{}", measure.name, measure.title));
+        return ExitCode::from(2);
+    }
+    let effort = if flags.is_empty() { Effort::Full } else { Effort::Quick };
+
+    let _origin = site::origin();
+    println!("{}", usage::machine());
+    for measure in MEASURES.iter().filter(|measure| names.is_empty() || names.contains(&measure.name)) {
+        println!("\n## {}: {}\n", measure.name, measure.title);
+        let started = Instant::now();
+        (measure.run)(effort);
+        println!("(took {} s; load average {})", started.elapsed().as_secs(), usage::load_average());
+    }
+    ExitCode::SUCCESS
+}

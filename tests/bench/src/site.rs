@@ -1,0 +1,93 @@
+//! The HAProxies that are measured, and the origin behind them.
+
+use std::fs;
+use std::process::Command;
+
+use drainward_rig::{Agent, Haproxy, HaproxySetup, Version, find_tool, until};
+
+use crate::journal::Journal;
+use crate::list::{Entry, PORT};
+
+/// Each server is checked at the start and then left alone, so that checks do not blur what is measured.
+pub const RARE_CHECKS: &str = "check inter 1h fastinter 1s rise 2 fall 2";
+
+pub fn version() -> Version {
+    Version::newest().expect("HAProxy is installed")
+}
+
+/// Answers 200 at every address of 10.0.0.0/8.
+pub fn origin() -> Haproxy {
+    let ip = |arguments: &str| {
+        let output = Command::new(find_tool("ip").unwrap()).args(arguments.split(' ')).output().unwrap();
+        assert!(output.status.success(), "ip {arguments} failed");
+        output.stdout
+    };
+    assert!(ip("-o address").is_empty(), "this needs a new network namespace: run scripts/bench");
+    ip("link set lo up");
+    ip("address add 10.0.0.1/8 dev lo");
+    let answer = format!("frontend origin\nbind :{PORT} backlog 4096\nhttp-request return status 200");
+    Haproxy::setup(version()).global("maxconn 4000").sections(&answer).start()
+}
+
+pub fn setup(journal: &Journal) -> HaproxySetup {
+    let setup = Haproxy::setup(version()).global(&journal.config_line).global("maxconn 4000");
+    // Loading the system's certificates for the built-in HTTP client would double the time of a reload.
+    if version().at_least(2, 6) { setup.global("httpclient.ssl.verify none") } else { setup }
+}
+
+/// Backend lines for slots, with `options` for each.
+pub fn slots(count: usize, options: &str) -> String {
+    format!("log global\nserver-template s {count} slot.invalid:80 {options} disabled init-addr last,127.0.0.1\n")
+}
+
+/// Starts HAProxy from a state file in which each backend's first slots hold its list.
+pub fn start_filled(setup: HaproxySetup, backends: &[(&str, &[Entry])]) -> Haproxy {
+    let mut state = "1\n".to_owned();
+    for (backend, list) in backends {
+        for (slot, entry) in (1..).zip(*list) {
+            let (ip, port) = (entry.address.ip(), entry.address.port());
+            state += &format!("0 {backend} 0 s{slot} {ip} 2 4 1 1 0 1 0 0 6 0 0 0 slot.invalid {port} -\n");
+        }
+    }
+    let mut haproxy = setup.state_file().stopped();
+    fs::write(haproxy.state_file().unwrap(), state).unwrap();
+    haproxy.start();
+    haproxy
+}
+
+/// The recommended set-up, where the backend `web` serves `list` from its slots.
+pub fn serving(journal: &Journal, list: &[Entry]) -> Haproxy {
+    start_filled(setup(journal).master_worker().backend("web", &slots(list.len(), RARE_CHECKS)), &[("web", list)])
+}
+
+/// Starts the agent, and waits until it has proven this many servers.
+pub fn agent(haproxy: &Haproxy, tables: &str, servers: usize) -> Agent {
+    let agent = Agent::setup(haproxy).start(tables);
+    until_proven(&agent, servers);
+    agent
+}
+
+pub fn until_proven(agent: &Agent, servers: usize) {
+    until(&format!("{servers} servers are proven"), || {
+        let status = agent.status();
+        let proven = status.0["backends"].as_array().unwrap().iter().filter_map(|backend| backend["proven"].as_u64());
+        proven.sum::<u64>() == servers as u64
+    });
+}
+
+/// How many of a backend's servers are in service, as HAProxy has it.
+pub fn in_service(haproxy: &Haproxy, backend: &str) -> usize {
+    let reply = haproxy.ask(&format!("show stat {backend} 2 -1"));
+    let mut lines = reply.lines().map(|line| line.split(','));
+    let (Some(header), Some(row)) = (lines.next(), lines.next()) else { return 0 };
+    header.zip(row).find(|(column, _)| *column == "act").map_or(0, |(_, count)| count.parse().unwrap())
+}
+
+/// Waits until this many servers have passed their first checks.
+pub fn until_checked(haproxy: &Haproxy, servers: usize) {
+    until("every server is checked", || {
+        let rows = haproxy.ask("show stat web 4 -1");
+        rows.lines().filter(|row| row.contains(",L7OK,") && !row.contains(",DOWN") && !row.contains(",UP ")).count()
+            >= servers
+    });
+}
