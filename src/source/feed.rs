@@ -91,6 +91,12 @@ impl Feed {
         });
     }
 
+    /// An answer that is good as far as it goes, and what it lacks. The agent never sees one without the other.
+    pub fn report_impaired(&self, backend: &BackendName, answer: Answer, error: SourceError) {
+        let answer = Some((answer, Instant::now()));
+        self.mailbox.post(backend, |news| *news = News { answer, error: Some(error), confirmed: false });
+    }
+
     /// Says that the last answer is still right, which resets the source's age and clears its error.
     pub fn confirm(&self, backend: &BackendName) {
         self.mailbox.post(backend, |news| (news.confirmed, news.error) = (true, None));

@@ -131,11 +131,11 @@ async fn relay(
 }
 
 fn deliver(feed: &Feed, backend: &BackendName, Report { listing, error }: Report) {
-    if listing.is_none() && error.is_none() {
-        feed.confirm(backend);
-    }
-    for outcome in listing.map(Answer::Listed).map(Ok).into_iter().chain(error.map(Err)) {
-        feed.report(backend, outcome);
+    match (listing.map(Answer::Listed), error) {
+        (Some(answer), Some(error)) => feed.report_impaired(backend, answer, error),
+        (Some(answer), None) => feed.report(backend, Ok(answer)),
+        (None, Some(error)) => feed.report(backend, Err(error)),
+        (None, None) => feed.confirm(backend),
     }
 }
 
