@@ -89,7 +89,7 @@ fn a_drain_goes_on_after(plan: Plan, damage: impl Fn(&Path)) -> String {
 fn saved_files(dir: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
     let found = entries.flat_map(|path| if path.is_dir() { saved_files(&path) } else { vec![path] });
-    found.filter(|path| path.is_file() && path.extension().is_some_and(|extension| extension == "json")).collect()
+    found.filter(|path| path.is_file() && path.extension().is_some_and(|extension| extension == "jsonl")).collect()
 }
 
 fn rewrite_saved_files(dir: &Path, rewrite: impl Fn(Vec<u8>) -> Vec<u8>) {

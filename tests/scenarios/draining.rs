@@ -230,6 +230,6 @@ fn an_endpoint_that_never_joins_is_given_up_on(version: Version) {
 
     assert!(published.elapsed() >= Duration::from_millis(1500));
     assert!(lab.agent.status().reason("web", &stuck).contains("join_timeout"));
-    lab.agent.until_logged(&[&stuck.address().to_string(), "join_timeout"]);
+    lab.agent.until_logged(&["WARN", "join_timeout"]);
     lab.assert_newcomers_reach([&new]);
 }

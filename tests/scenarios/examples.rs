@@ -49,14 +49,16 @@ impl Example {
         Self { agent, haproxy, apps, front }
     }
 
-    fn keeps_a_session_through_a_drain_and_a_reload(mut self, client: impl Fn(SocketAddr) -> Client) {
-        let regular = Load::regulars([client(self.front).or_another_until_on("app1")], PAUSE);
-        replace_file(
-            &self.agent.dir().join("web.yaml"),
-            Endpoint::document(replacing(&self.apps[..1], &self.apps[1..])),
-        );
+    fn drain_app1(&self) {
+        let list = Endpoint::document(replacing(&self.apps[..1], &self.apps[1..]));
+        replace_file(&self.agent.dir().join("web.yaml"), list);
         self.agent.until_phase("web", &self.apps[..1], "draining");
-        let newcomers = Load::newcomers_like(&client(self.front), "/", 100);
+    }
+
+    fn keeps_a_session_through_a_drain_and_a_reload(mut self) {
+        let regular = Load::regulars([Client::stuck_to(self.front, "app1")], PAUSE);
+        self.drain_app1();
+        let newcomers = Load::newcomers(self.front);
 
         self.haproxy.reload();
 
@@ -72,15 +74,29 @@ impl Example {
 }
 
 fn the_slots_example(version: Version) {
-    Example::start("slots", version).keeps_a_session_through_a_drain_and_a_reload(Client::new);
+    Example::start("slots", version).keeps_a_session_through_a_drain_and_a_reload();
 }
 
 fn the_dynamic_example(version: Version) {
-    Example::start("dynamic", version).keeps_a_session_through_a_drain_and_a_reload(Client::new);
+    Example::start("dynamic", version).keeps_a_session_through_a_drain_and_a_reload();
 }
 
 fn the_tcp_example(version: Version) {
-    Example::start("tcp", version).keeps_a_session_through_a_drain_and_a_reload(Client::raw_tcp);
+    let mut example = Example::start("tcp", version);
+    let mut regular = Client::raw_tcp(example.front).or_another_until_on("app1");
+    example.drain_app1();
+    assert_eq!(regular.get().served_by(), "app1");
+    let entry = format!("={}", example.haproxy.server("web", &example.apps[0]).unwrap().name());
+    let newcomers = Load::newcomers_like(&regular, "", 100);
+
+    example.haproxy.reload();
+
+    // The old worker hands its table over only once the new one is running.
+    until("the table has arrived", || example.haproxy.ask("show table web").contains(&entry));
+    assert_eq!(regular.get().served_by(), "app1");
+    newcomers.next(5);
+    assert_eq!(newcomers.stop().assert_clean().apps(), ["app2"]);
+    example.assert_no_warning();
 }
 
 fn the_declared_example(version: Version) {

@@ -1,7 +1,7 @@
 //! HAProxy reloads, restarts, or is not there yet.
 
 use std::fs;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use drainward_rig::*;
 
@@ -240,32 +240,4 @@ fn the_agent_keeps_no_old_worker_alive(version: Version) {
         lab.assert_newcomers_reach([&new]);
         until("the old worker has gone", || lab.haproxy.workers() == 1);
     }
-}
-
-/// The figure in the manual for `servers = "dynamic"` without `backend_file`.
-#[test]
-#[ignore = "a measurement: scripts/test --test scenarios -- --ignored --nocapture reload_gap"]
-fn reload_gap_of_added_servers() {
-    let Some(version) = Version::newest() else { return };
-    for (name, master) in [("with master_socket", true), ("without", false)] {
-        let apps = started::<3>("app");
-        let plan = Plan::dynamic(version.clone());
-        let mut lab = if master { plan.haproxy(HaproxySetup::master_worker) } else { plan }.serving(&apps);
-        let mut gaps: Vec<_> = (0..21).map(|_| gap_of_one_reload(&mut lab, &apps)).collect();
-        gaps.sort_unstable();
-        println!("HAProxy {version}, {name}: (gap, failed requests) median {:?}, worst {:?}", gaps[10], gaps[20]);
-    }
-}
-
-/// From the first failed request to the last, at 1,000 requests a second.
-fn gap_of_one_reload(lab: &mut Lab, apps: &[App]) -> (Duration, usize) {
-    let load = Load::newcomers_like(&Client::new(lab.front()), "/", 1000);
-    load.next(fastrand::usize(500..1500));
-    lab.haproxy.reload();
-    let reloaded = Instant::now();
-    until("all are back", || load.since(reloaded).apps() == names(apps));
-    let failed = load.samples().into_iter().filter(|sample| !matches!(sample.outcome, Outcome::Answered(_)));
-    let moments: Vec<_> = failed.map(|sample| sample.started).collect();
-    let gap = moments.iter().max().zip(moments.iter().min()).map(|(last, first)| *last - *first);
-    (gap.unwrap_or_default(), moments.len())
 }

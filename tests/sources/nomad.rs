@@ -16,8 +16,7 @@ newest_haproxy!(
 
 const MANAGEMENT_TOKEN: &str = "00000000-0000-4000-8000-000000000001";
 
-/// A client pauses after each answer, so it takes this to reach 500 requests a second.
-const ASKED_RATE: u32 = 750;
+const ASKED_RATE: u32 = 500;
 
 struct Nomad {
     provider: &'static str,
@@ -109,8 +108,8 @@ fn promote_a_canary(version: Version, nomad: &Nomad, source: &str) -> String {
     regulars.next(10);
     assert_eq!(regulars.stop().assert_clean().apps(), ["v1-0", "v1-1"]);
     until("the old allocations have ended", || nomad.ended_allocations() == 2);
-    let took = newcomers.samples().iter().map(|sample| sample.started).min().unwrap().elapsed();
-    println!("{} newcomers in {took:.1?}", newcomers.stop().assert_clean().total());
+    let rate = newcomers.rate();
+    println!("{} newcomers, at {rate:.0} a second", newcomers.stop().assert_clean().total());
     agent.log()
 }
 

@@ -79,6 +79,10 @@ impl AgentSetup {
         self
     }
 
+    pub fn listen_on(self, listen: SocketAddr) -> Self {
+        Self { listen, ..self }
+    }
+
     /// Where its HTTP listener will be, for its peers' configs.
     pub fn address(&self) -> SocketAddr {
         self.listen

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use crate::client::{Client, Outcome};
 use crate::wait::until;
 
-const NEWCOMER_THREADS: u32 = 4;
+const LONGEST_CATCH_UP: Duration = Duration::from_millis(100);
 
 /// Even a test that hangs stops sending.
 const LONGEST_RUN: Duration = Duration::from_secs(600);
@@ -89,8 +89,9 @@ impl Load {
     }
 
     pub fn newcomers_like(model: &Client, path: &str, per_second: u32) -> Self {
-        let pause = Duration::from_secs(1) * NEWCOMER_THREADS / per_second;
-        Self::start(vec![model.clone(); NEWCOMER_THREADS as usize], path, pause, |client| *client = client.stranger())
+        let threads = (per_second / 50).clamp(4, 16);
+        let pause = Duration::from_secs(1) * threads / per_second;
+        Self::start(vec![model.clone(); threads as usize], path, pause, |client| *client = client.stranger())
     }
 
     /// Clients that each come back after `pause`. An answer from another app than the last is a lost session.
@@ -131,12 +132,14 @@ impl Load {
             load.threads.push(thread::spawn(move || {
                 thread::park_timeout(pause * place / count);
                 let began = Instant::now();
+                let mut due = began;
                 while !stopping.load(Ordering::Relaxed) && began.elapsed() < LONGEST_RUN {
                     prepare(&mut client);
                     let sample = take_sample(&mut client, &path);
-                    let rest = pause.saturating_sub(sample.took);
                     samples.lock().unwrap().push(sample);
-                    thread::park_timeout(rest);
+                    // A late request is made up for, so the rate holds; a long stall is not, so no burst follows it.
+                    due = (due + pause).max(Instant::now() - LONGEST_CATCH_UP);
+                    thread::park_timeout(due.saturating_duration_since(Instant::now()));
                 }
             }));
         }
@@ -145,6 +148,12 @@ impl Load {
 
     pub fn samples(&self) -> Vec<Sample> {
         self.samples.lock().unwrap().clone()
+    }
+
+    /// The requests a second that were really made.
+    pub fn rate(&self) -> f64 {
+        let samples = self.samples.lock().unwrap();
+        samples.first().map_or(0.0, |first| samples.len() as f64 / first.started.elapsed().as_secs_f64())
     }
 
     /// Everything so far.

@@ -28,7 +28,7 @@ pub enum Fault {
     RefuseChanges,
     /// A change is made, and the connection drops before its reply.
     LoseReplies,
-    /// Passes on the next change that it has never seen before, then turns to `Hang`.
+    /// Passes on the next change that it has never hung after, then turns to `Hang`.
     HangAfterNewChange,
 }
 
@@ -63,7 +63,7 @@ impl State {
         self.strikes += usize::from(!matches!(verdict, Verdict::Pass));
         if changing && matches!(verdict, Verdict::Pass | Verdict::PassAndHangUp) {
             self.changes.push(command.to_owned());
-            if self.seen.insert(command.to_owned()) && self.fault == Fault::HangAfterNewChange {
+            if self.fault == Fault::HangAfterNewChange && self.seen.insert(command.to_owned()) {
                 self.fault = Fault::Hang;
             }
         }
