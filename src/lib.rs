@@ -9,6 +9,7 @@ mod cli;
 mod config;
 mod haproxy;
 mod haproxy_cfg;
+mod init;
 mod model;
 mod plan;
 mod source;

@@ -34,6 +34,12 @@ pub struct Place {
     pub text: String,
 }
 
+impl std::fmt::Display for Place {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}:{}: {}", self.file, self.line, self.text)
+    }
+}
+
 impl Finding {
     pub fn new(level: Level, code: &'static str, message: impl AsRef<str>) -> Self {
         Self { level, code, backend: None, message: printable(message.as_ref()), fix: None, at: None }

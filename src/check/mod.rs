@@ -7,6 +7,7 @@ mod rules;
 use std::sync::Arc;
 
 pub use finding::{Finding, Level};
+pub use rules::{QUICK_CHECK, SLOT_OPTIONS, is_common};
 
 use crate::config::Config;
 use crate::haproxy_cfg::HaproxyCfg;

@@ -84,7 +84,7 @@ fn render(finding: &Finding) -> String {
     };
     let backend = finding.backend.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
     let code = if finding.level == Level::Ok { String::new() } else { format!(" [{}]", finding.code) };
-    let place = finding.at.iter().map(|at| format!("\n         at:  {}:{}: {}", at.file, at.line, at.text));
+    let place = finding.at.iter().map(|at| format!("\n         at:  {at}"));
     let details: String = place.chain(finding.fix.iter().map(|fix| format!("\n         fix: {fix}"))).collect();
     format!("{level:<9}{backend}{}{code}{details}", finding.message)
 }

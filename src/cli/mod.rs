@@ -2,6 +2,8 @@
 
 mod check;
 mod client;
+mod generate;
+mod init;
 mod install_self;
 mod logging;
 mod order;
@@ -41,6 +43,8 @@ enum Command {
         #[command(flatten)]
         logging: logging::Logging,
     },
+    /// Print a config for the live HAProxy, with the lines of haproxy.cfg to change
+    Init(init::Init),
     /// Test the config, the sources and HAProxy's fitness, and say what to change; change nothing
     Check(check::Check),
     /// Show what `run` would do now, and why; change nothing
@@ -65,6 +69,9 @@ enum Command {
     Reload(order::Common),
     /// Copy this binary into a folder, for an image that has no shell
     InstallSelf(install_self::InstallSelf),
+    /// Make the JSON Schema, shell completions or man pages
+    #[command(subcommand)]
+    Generate(generate::Generate),
 }
 
 /// Why a command did not succeed. The kind is the exit status.
@@ -110,6 +117,8 @@ async fn execute(command: Command, config: Option<&std::path::Path>) -> Result<(
             logging.start();
             crate::agent::run(config, Box::new(move || setup.load(path.as_deref()))).await.map_err(Failure::Failed)
         }
+        Command::Init(init) => init.run().await,
+        Command::Generate(generate) => generate.run(),
         Command::Check(check) => check.run(config).await,
         Command::Plan(plan) => plan.run(config).await,
         Command::Status(show) => show.run(config).await,

@@ -2,6 +2,7 @@
 
 mod explain;
 mod file;
+pub mod reference;
 mod span;
 mod values;
 

@@ -33,12 +33,12 @@ fn no_check(it: &Subject<'_>) -> Option<Finding> {
 }
 
 fn rise(it: &Subject<'_>) -> Option<Finding> {
-    let setting = it.uses("rise").find(|setting| setting.value == Some("1"));
+    let setting = it.slot_lines().filter_map(|slot| slot.options.get("rise")).find(|rise| rise.value == Some("1"));
     let mut rows = it.evidence.rows.iter().filter(|row| row.backend == it.preview.name && row.rise == Some(1));
-    (setting.is_some() || rows.any(|row| it.servers().any(|server| row.server.as_ref() == Some(&server.name)))).then(
+    (setting.is_some() || rows.any(|row| it.slots().any(|server| row.server.as_ref() == Some(&server.name)))).then(
         || {
-            let why = "with `rise 1`, one check proves a server, even one that began before it was put in";
-            let fix = format!("write `rise 2` in {}", setting.map_or("the servers' lines", home_of));
+            let why = "with `rise 1`, a check that is still under way at a slot's old address can prove the new one";
+            let fix = format!("write `rise 2` in {}", setting.map_or("the slots' line", home_of));
             Finding::warning("rise", why).fix(fix).at(setting.and_then(|setting| setting.line))
         },
     )

@@ -8,6 +8,8 @@ mod room;
 mod source;
 mod stickiness;
 
+pub use room::{QUICK_CHECK, SLOT_OPTIONS, is_common};
+
 use super::evidence::Evidence;
 use super::{Finding, Level};
 use crate::agent::Preview;
