@@ -124,7 +124,13 @@ impl Engine {
 
     pub fn hear(&mut self, backend: &BackendName, news: News, now: Time) {
         if let Some(managed) = self.backends.get_mut(backend) {
+            let known = managed.listing().cloned();
             managed.hear(news, now);
+            // The tool that writes haproxy.cfg has the same news, and its reload may add servers that are not ready.
+            let follows_writer = managed.table.source.as_ref().is_some_and(|source| source.implies_declared());
+            if follows_writer && known.is_some() && known.as_ref() != managed.listing() {
+                self.contact.expect_reload(now);
+            }
             self.touched.insert(backend.clone());
         }
     }
