@@ -16,15 +16,16 @@ const SERVER_TCP_CHECK: &str = "BACKEND_SERVER_TCP_HEALTHCHECK_OPTIONS";
 const SERVER_LINE: &str =
     r#""  server {serverName} {host_ipv4}:{port} id {serverId}{cookieOptions}{healthCheckOptions}\n""#;
 
-pub const ADMIN_LEVEL_CURE: &str = "under marathon-lb, that line is in the HAPROXY_HEAD template: copy its default \
+pub const ADMIN_LEVEL_CURE: &str = "under marathon-lb that line is in the HAPROXY_HEAD template, so copy its default \
     from `marathon_lb.py --longhelp` to /marathon-lb/templates/HAPROXY_HEAD, write `stats socket \
     /var/run/haproxy/socket level admin expose-fd listeners` there, and restart marathon-lb";
 
-/// How to stop marathon-lb from disabling the old colour by itself.
+/// For a backend in which marathon-lb has been seen to disable a server.
 pub fn template_cure() -> String {
     format!(
-        "set HAPROXY_{SERVER} on marathon-lb, or the label HAPROXY_0_{SERVER} on both colours and likewise for each \
-         further port, to {SERVER_LINE}"
+        "marathon-lb has disabled a server in haproxy.cfg, which the agent will not undo; set HAPROXY_{SERVER} on \
+         marathon-lb, or the label HAPROXY_0_{SERVER} on both colours and likewise for each further port, to \
+         {SERVER_LINE}"
     )
 }
 
