@@ -50,9 +50,12 @@ fn the_event_stream_is_followed_to_the_leader(version: Version) {
     assert!(!agent.log().contains("cret"));
 }
 
+/// The search for an RSA key has no bound.
 #[track_caller]
 fn openssl(dir: &Path, arguments: &str) {
-    Process::spawn("openssl", Command::new("openssl").current_dir(dir).args(arguments.split(' '))).finish().succeeded();
+    Process::spawn("openssl", Command::new("openssl").current_dir(dir).args(arguments.split(' ')))
+        .finish_whenever()
+        .succeeded();
 }
 
 fn a_service_account_logs_in_again_when_its_token_expires(version: Version) {

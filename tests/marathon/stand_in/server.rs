@@ -50,13 +50,9 @@ type Parameters = Query<Vec<(String, String)>>;
 
 impl Marathon {
     pub fn serve(cluster: &Cluster) -> Self {
-        Self::serve_also(cluster, Router::new())
-    }
-
-    pub fn serve_also(cluster: &Cluster, other_routes: Router) -> Self {
         let (address, shared) = (free_address(), Shared { cluster: cluster.clone(), settings: Arc::default() });
         let routes = Router::new().route("/v2/apps", get(apps)).route("/v2/events", get(events));
-        let routes = routes.route("/acs/api/v1/auth/login", post(login)).with_state(shared.clone()).merge(other_routes);
+        let routes = routes.route("/acs/api/v1/auth/login", post(login)).with_state(shared.clone());
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind(address)).unwrap();
         runtime.spawn(axum::serve(listener, routes).into_future());
