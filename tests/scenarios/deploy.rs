@@ -127,7 +127,7 @@ fn churn_leaves_open_websockets_alone(plan: Plan) {
     }
     // The burst passes while the agent cannot run, so that working through it would show.
     let stale = started::<20>("stale");
-    lab.agent.signal(Signal::STOP);
+    lab.agent.process().freeze();
     stale.iter().for_each(|app| lab.publish([ready(&staying), ready(app)]));
     lab.publish([ready(&staying), ready(&last)]);
     lab.agent.signal(Signal::CONT);

@@ -47,6 +47,14 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// SIGSTOP; returns once every thread has stopped. `Signal::CONT` undoes it.
+    #[track_caller]
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        let peek = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG;
+        until("it has stopped", || matches!(waitid(WaitId::Pid(Pid::from_child(&self.child)), peek), Ok(Some(_))));
+    }
+
     pub fn is_running(&self) -> bool {
         // The child is left unreaped, so that its id cannot pass to a stranger before `kill` uses it.
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
