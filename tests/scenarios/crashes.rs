@@ -131,7 +131,9 @@ fn a_deploy_goes_on_with_a_full_disk(version: Version) {
     let load = lab.newcomers();
 
     fs::write(disk.join("ballast"), vec![0; 1 << 20]).expect_err("the disk is too small for it");
-    lab.publish([terminating(&old), ready(&new)]);
+    // A short list might still fit into the last page of a file.
+    let padding = not_yet_listening::<200>("gone");
+    lab.publish(padding.iter().map(terminating).chain([terminating(&old), ready(&new)]));
     lab.until([&old], "retired");
     lab.agent.until_logged(&["No space left"]);
 

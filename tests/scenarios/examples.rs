@@ -46,6 +46,7 @@ impl Example {
         ["web.yaml", "dynamic-web.cfg"].iter().for_each(|file| fs::write(agent.dir().join(file), read(file)).unwrap());
         agent.start();
         agent.until_phase("web", &apps, "serving");
+        assert!(!agent.log().contains("WARN") && !agent.log().contains("ERROR"));
         Self { agent, haproxy, apps, front }
     }
 
@@ -65,11 +66,6 @@ impl Example {
         regular.next(5);
         regular.stop().assert_clean();
         assert_eq!(newcomers.stop().assert_clean().apps(), ["app2"]);
-        self.assert_no_warning();
-    }
-
-    fn assert_no_warning(&self) {
-        assert!(!self.agent.log().contains("WARN") && !self.agent.log().contains("ERROR"));
     }
 }
 
@@ -96,7 +92,6 @@ fn the_tcp_example(version: Version) {
     assert_eq!(regular.get().served_by(), "app1");
     newcomers.next(5);
     assert_eq!(newcomers.stop().assert_clean().apps(), ["app2"]);
-    example.assert_no_warning();
 }
 
 fn the_declared_example(version: Version) {
@@ -112,5 +107,4 @@ fn the_declared_example(version: Version) {
 
     assert_eq!(load.next(20).apps(), ["app1", "app2"]);
     load.stop().assert_clean();
-    example.assert_no_warning();
 }

@@ -83,7 +83,7 @@ fn an_unreachable_agent_is_never_a_yes(version: Version) {
     serve(&mut labs, &old);
     let third = labs[2].agent.address().to_string();
     let assert_no_yes =
-        |lab: &Lab| drop(lab.agent.cli(&["wait", "--drained", "old1", "--timeout", "3s"]).exited(3).saying(&third));
+        |lab: &Lab| lab.agent.times_out_saying(&["wait", "--drained", "old1", "--timeout", "3s"], &third);
 
     labs[2].agent.kill();
     publish(&labs, &replacing(&old, &new));

@@ -60,7 +60,7 @@ fn the_last_server_is_held_unless_allow_empty(version: Version) {
     lab.settle([&app], "held");
     lab.assert_newcomers_reach([&app]);
     assert!(lab.agent.status().reason("web", &app).contains("allow_empty"));
-    lab.agent.cli(&["wait", "--drained", "last", "--timeout", "1s"]).exited(3).saying("allow_empty");
+    lab.agent.times_out_saying(&["wait", "--drained", "last", "--timeout", "1s"], "allow_empty");
 
     lab.agent.terminate();
     lab.agent.write_config(&format!("{}allow_empty = true", lab.table));

@@ -146,7 +146,7 @@ fn pause_stops_all_changes_until_resume(version: Version) {
     lab.nothing_changes_from(&before);
     lab.agent.kill();
     lab.agent.start();
-    lab.agent.cli(&["wait", "--drained", "old", "--timeout", "1s"]).exited(3).saying("drainward resume");
+    lab.agent.times_out_saying(&["wait", "--drained", "old", "--timeout", "1s"], "drainward resume");
     assert_eq!(lab.settings(), before);
     assert_eq!(lab.agent.status().backend("web")["paused"], true);
 

@@ -35,7 +35,7 @@ fn twenty_reloads_by_sf_in_the_middle_of_a_drain(plan: Plan) {
 fn twenty_reloads(plan: Plan) {
     let (old, new) = (started::<2>("old"), started::<3>("new"));
     new[2].stop();
-    let mut lab = plan.sticky().no_gap().key("session_idle", "3s").serving(&old);
+    let mut lab = plan.sticky().no_gap().key("session_idle", "4s").serving(&old);
     let (regulars, newcomers) = (lab.regulars_of(&old), lab.newcomers());
     lab.publish(replacing(&old, &new));
     lab.until(&old, "draining");
@@ -143,7 +143,7 @@ fn the_master_shows_what_an_old_worker_still_holds(version: Version) {
 
 fn without_a_master_an_old_worker_has_to_go(version: Version) {
     let (lab, bystander, _apps) = drained_behind_an_old_worker(Plan::slots(version));
-    lab.agent.cli(&["wait", "--drained", "old", "--timeout", "1s"]).exited(3).saying("worker");
+    lab.agent.times_out_saying(&["wait", "--drained", "old", "--timeout", "1s"], "worker");
 
     drop(bystander);
     lab.agent.cli(&["wait", "--drained", "old"]).succeeded();

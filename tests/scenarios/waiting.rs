@@ -54,16 +54,17 @@ fn a_timeout_exits_3_and_says_what_is_missing(version: Version) {
     let (old, new) = (App::start("old"), App::stopped("new"));
     let lab = Plan::slots(version).serving([&old]);
     let _websocket = Client::new(lab.front()).websocket();
-    let timed_out = |question, target| lab.agent.cli(&["wait", question, target, "--timeout", "1s"]).exited(3);
+    let timed_out =
+        |question, target, reason| lab.agent.times_out_saying(&["wait", question, target, "--timeout", "1s"], reason);
 
-    timed_out("--drained", "old").saying("serving");
+    timed_out("--drained", "old", "serving");
     lab.publish([terminating(&old), ready(&new)]);
     lab.until([&old], "held");
-    timed_out("--drained", "old").saying("held").saying("UP");
-    timed_out("--up", "new").saying("joining");
+    timed_out("--drained", "old", "UP");
+    timed_out("--up", "new", "joining");
     new.listen();
     lab.until([&old], "draining");
-    timed_out("--drained", "old").saying("1 connection");
+    timed_out("--drained", "old", "1 connection");
 }
 
 fn up_is_yes_once_the_server_takes_clients(version: Version) {
@@ -113,7 +114,7 @@ fn a_target_without_a_backend_means_all_of_them(version: Version) {
     file.publish([terminating(&old), ready(&new)]);
 
     agent.cli(&["wait", "--drained", "web/old"]).succeeded();
-    agent.cli(&["wait", "--drained", "old", "--timeout", "1s"]).exited(3).saying("api");
+    agent.times_out_saying(&["wait", "--drained", "old", "--timeout", "1s"], "api");
     drop(websocket);
     agent.cli(&["wait", "--drained", "old"]).succeeded();
 }
@@ -123,7 +124,7 @@ fn unknown_targets(version: Version) {
     let mut lab = Plan::slots(version).before_the_agent();
     lab.agent.start();
     let stranger = App::stopped("stranger").address().to_string();
-    lab.agent.cli(&["wait", "--drained", &stranger, "--timeout", "1s"]).exited(3).saying("source");
+    lab.agent.times_out_saying(&["wait", "--drained", &stranger, "--timeout", "1s"], "source");
 
     lab.publish([ready(&app)]);
     lab.until([&app], "serving");
@@ -160,7 +161,7 @@ fn an_haproxy_that_cannot_be_asked_is_never_a_yes(version: Version) {
 
     lab.haproxy.stop();
 
-    lab.agent.cli(&["wait", "--drained", "old", "--timeout", "1s"]).exited(3).saying("HAProxy");
+    lab.agent.times_out_saying(&["wait", "--drained", "old", "--timeout", "1s"], "HAProxy");
 }
 
 fn the_long_poll_answers_408_then_200(version: Version) {

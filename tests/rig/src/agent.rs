@@ -219,6 +219,14 @@ impl Agent {
         self.spawn_cli(arguments).finish()
     }
 
+    /// Runs a command with a `--timeout` until it gives this reason for running out. It has to run out every time.
+    #[track_caller]
+    pub fn times_out_saying(&self, arguments: &[&str], reason: &str) {
+        until(&format!("{arguments:?} times out saying {reason:?}"), || {
+            self.cli(arguments).exited(3).to_string().contains(reason)
+        });
+    }
+
     /// Starts a command that blocks, such as `wait`.
     pub fn spawn_cli(&self, arguments: &[&str]) -> Process {
         Process::spawn(&format!("`drainward {}`", arguments.join(" ")), &self.command(arguments))

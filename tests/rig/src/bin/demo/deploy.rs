@@ -53,7 +53,7 @@ impl Site {
     }
 
     fn run(&self, method: &mut impl Method, screen: &mut Screen) -> Cost {
-        let users = Load::visitors(self.haproxy.front("web"), USERS, Duration::from_millis(150), 8..=20);
+        let users = Load::visitors(self.haproxy.front("web"), USERS, Duration::from_millis(150), 12..=26);
         let start = Instant::now();
         let mut timeline = Timeline::new(start, DEPLOY_TICK, self.apps().map(App::name));
         let mut workers = BTreeSet::new();
@@ -117,7 +117,7 @@ impl Method for Naive {
 pub fn with_drainward(version: Version, screen: &mut Screen) -> Cost {
     let site = Site::new(version);
     let file = EndpointsFile::listing(site.old.iter().map(ready));
-    let agent = Agent::setup(&site.haproxy).start(&format!("[backend.web]\n{}session_idle = \"1s\"", file.source()));
+    let agent = Agent::setup(&site.haproxy).start(&format!("[backend.web]\n{}session_idle = \"2s\"", file.source()));
     agent.until_phase("web", &site.old, "serving");
     site.run(&mut Careful { file, agent, waits: Vec::new() }, screen)
 }
