@@ -75,6 +75,14 @@ pub(super) fn to_hold(facts: &Facts<'_>, members: &[Member<'_>], capacity: &Capa
     }
     let mut candidates: Vec<(usize, &Member<'_>)> =
         members.iter().enumerate().filter(|(_, m)| can_be_held(m)).collect();
+    if proven == 0 && candidates.iter().all(|(_, member)| member.server.is_none()) {
+        // A reload has put these back unchecked. They may be dead, but nothing else would take a client.
+        let put_back =
+            |member: &Member<'_>| member.phase() == Phase::Draining && member.in_service() && member.seems_alive();
+        let holdable =
+            |member: &Member<'_>| !member.is_backup() && member.cause().is_some_and(|it| it != Cause::Forced);
+        candidates.extend(members.iter().enumerate().filter(|(_, member)| put_back(member) && holdable(member)));
+    }
     // A version that is out comes last of all, even after live servers that are leaving.
     let is_out = |member: &Member<'_>| matches!(member.cause(), Some(Cause::Superseded | Cause::RolledBack));
     if proven > 0 || candidates.iter().any(|(_, member)| member.live && member.works()) {

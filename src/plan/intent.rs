@@ -4,12 +4,13 @@ use std::collections::HashSet;
 
 use super::member::{Intent, Member, Roster};
 use super::memory::{Head, Presence};
-use super::{Facts, Wanted};
+use super::{Facts, Wanted, rollout};
 use crate::model::{Address, Cause, Endpoint, EndpointState, Listing, Mode, Origin, Phase, Time};
 
 pub(super) fn read_source<'a>(facts: &Facts<'a>, head: &mut Head, roster: &mut Roster<'a>) {
     if let Wanted::Listed(listing) = facts.wanted {
         let covered = attach_endpoints(listing, &mut roster.members);
+        rollout::follow_renaming(head, listing, &mut roster.members);
         let ready = listing.endpoints().iter().filter(|endpoint| endpoint.state == EndpointState::Ready);
         for endpoint in ready.filter(|endpoint| !covered.contains(&endpoint.address)) {
             let record = head.new_record(Some(endpoint.address), Phase::Joining, facts.now);
@@ -23,7 +24,7 @@ pub(super) fn read_source<'a>(facts: &Facts<'a>, head: &mut Head, roster: &mut R
         head.first_fill = false;
     }
     for member in &mut roster.members {
-        read_endpoint(member, facts);
+        read_endpoint(member, head, facts);
         member.intent = match member.record.notes.order.or(member.record.notes.cause) {
             _ if !member.managed || member.phase() == Phase::Manual => Intent::LeaveAlone,
             Some(cause) => Intent::Leave(cause),
@@ -68,7 +69,7 @@ fn inherit_sessions<'a>(facts: &Facts<'a>, listing: &'a Listing, head: &mut Head
     }
 }
 
-fn read_endpoint(member: &mut Member<'_>, facts: &Facts<'_>) {
+fn read_endpoint(member: &mut Member<'_>, head: &Head, facts: &Facts<'_>) {
     let was_working = member.phase().takes_new_clients() && member.seems_alive() && member.managed;
     let unlisted_by_nature = matches!(facts.wanted, Wanted::Declared) || member.is_backup();
     let state = member.endpoint.map(|endpoint| endpoint.state);
@@ -92,8 +93,9 @@ fn read_endpoint(member: &mut Member<'_>, facts: &Facts<'_>) {
             notes.host.clone_from(&endpoint.host);
         }
         let back_from_retirement = retired && notes.cause.is_some() && endpoint.state == EndpointState::Ready;
-        if endpoint.version != notes.version && (endpoint.version.is_some() || back_from_retirement) {
-            notes.version.clone_from(&endpoint.version);
+        let version = endpoint.version.as_ref().map(|listed| rollout::present_name(&head.renamed, listed));
+        if version != notes.version.as_ref() && (version.is_some() || back_from_retirement) {
+            notes.version = version.cloned();
         }
     }
 

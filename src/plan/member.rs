@@ -2,7 +2,7 @@
 
 use super::memory::{Presence, Proof, Record};
 use super::{Facts, Reason, Warning};
-use crate::model::{Action, Admin, Cause, Counters, Endpoint, Health, Phase, Posture, Server};
+use crate::model::{Action, Admin, Cause, Check, Counters, Endpoint, Health, Phase, Posture, Server};
 
 /// What is wanted of a server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +79,15 @@ impl<'a> Member<'a> {
 
     pub fn works(&self) -> bool {
         self.record.proof == Proof::Given && self.seems_alive()
+    }
+
+    /// It is unproven, and marking it DOWN would drive its sticky clients away. Its next check tells just as well.
+    pub fn awaits_check_with_clients(&self) -> bool {
+        let reachable =
+            |server: &Server| server.check == Check::On && server.health == Health::Up && !server.in_maint();
+        matches!(self.phase(), Phase::Draining | Phase::Standby)
+            && self.record.proof != Proof::Given
+            && self.server.is_some_and(reachable)
     }
 
     /// The source lists it as ready, and no person has taken it out.

@@ -30,6 +30,9 @@ pub struct Head {
     pub(super) fixed_weights: bool,
     pub rollout: Option<Standing>,
     pub(super) tally: Tally,
+    /// For a version that the source is renaming in place: each former name that it still lists, with the present one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) renamed: Vec<(Label, Label)>,
 }
 
 impl Head {
@@ -80,6 +83,13 @@ pub(super) struct Pending {
     pub from: Posture,
     /// The phase to show meanwhile.
     pub phase: Phase,
+}
+
+impl Pending {
+    /// Whether `seen` is on the way to `to`.
+    pub fn passes_through(self, seen: Posture, to: Posture) -> bool {
+        [self.from.admin, to.admin].contains(&seen.admin) && [self.from.weight, to.weight].contains(&seen.weight)
+    }
 }
 
 /// Why a drain ended.
@@ -234,9 +244,8 @@ impl Memory {
 
     /// The saved state may lack its latest changes, so what HAProxy shows is taken as found, as with no state at all.
     pub fn doubt(&mut self) {
-        for record in self.records.iter_mut().filter(|record| record.pending.is_none() && record.phase != Phase::Manual)
-        {
-            (record.presence, record.proof) = (Presence::Absent, Proof::None);
+        for record in self.records.iter_mut().filter(|record| record.phase != Phase::Manual) {
+            (record.presence, record.proof, record.pending) = (Presence::Absent, Proof::None, None);
         }
     }
 

@@ -90,6 +90,12 @@ fn follow<'a>(mut record: Record, server: &'a Server, reloaded: bool, facts: &Fa
         record.notes.host.clone_from(&server.host);
     }
 
+    // A drain lasts from when HAProxy has it, however long ago it was noted.
+    let undrained = server.posture.in_service() && record.pending.is_some_and(|pending| pending.from.in_service());
+    if undrained && record.phase == Phase::Draining {
+        (record.since, record.notes.drain_began) = (facts.now, Some(facts.now));
+    }
+
     if !managed {
         let phase = if server.posture.in_service() { Phase::Serving } else { Phase::Manual };
         take_as_found(&mut record, phase, server, facts.now);
@@ -143,7 +149,10 @@ fn out_by_config(server: &Server) -> bool {
 fn after_reload(record: &mut Record, server: &Server, arrived: bool, now: Time) {
     let seen = server.posture;
     let taken_out = !arrived && record.phase.takes_new_clients() && record.pending.is_none();
-    let by_a_person = taken_out && seen.admin != Admin::Ready && seen.weight > 0;
+    // Neither the config nor a file of the agent's leaves a server so.
+    let foreign =
+        if seen.admin == Admin::Ready { seen.weight == 0 && server.configured_weight > 0 } else { seen.weight > 0 };
+    let by_a_person = taken_out && foreign;
     let config_decides = record.phase == Phase::Manual && !record.is_ours() && seen != record.posture;
     if by_a_person || config_decides || (out_by_config(server) && record.phase != Phase::Retired) {
         return adopt(record, server, now);
@@ -165,12 +174,9 @@ fn after_reload(record: &mut Record, server: &Server, arrived: bool, now: Time) 
 
 fn within_one_process(record: &mut Record, server: &Server, now: Time) {
     let (seen, set) = (server.posture, record.posture);
-    let half_done = |Pending { from, .. }: Pending| {
-        [from.admin, set.admin].contains(&seen.admin) && [from.weight, set.weight].contains(&seen.weight)
-    };
     if seen == set {
         record.pending = None;
-    } else if record.pending.is_some_and(half_done) {
+    } else if record.pending.is_some_and(|step| step.passes_through(seen, set)) {
         // The rest of the step is still to take.
     } else if record.phase == Phase::Manual {
         match record.notes.before_manual {

@@ -41,18 +41,18 @@ pub(super) fn choose(facts: &Facts<'_>, head: &Head, roster: &mut Roster<'_>, ca
         }
     }
 
-    let joining =
-        members.iter().filter(|m| m.live && m.phase() == Phase::Joining && m.is_wanted_in() && !m.is_overdue(facts));
+    let awaited =
+        |m: &Member<'_>| (m.phase() == Phase::Joining && !m.is_overdue(facts)) || m.awaits_check_with_clients();
+    let joining = members.iter().filter(|member| member.live && member.is_wanted_in() && awaited(member));
     let gate = retire::Gate { capacity: *capacity, joining: joining.count(), trial: rollout::verifying(head, facts) };
     for (member, fate) in members.iter_mut().zip(fates).filter(|(member, _)| !member.record.notes.freeing) {
         let hold =
             |cause: Option<Cause>| Reason::Held { cause, capacity: *capacity, empty: facts.doubts_empty_answer() };
         match (fate, member.cause()) {
             (Fate::Hold, cause) => member.set(Phase::Held, Posture::serving(weights.of(member)), hold(cause), facts),
-            (Fate::Wait, cause @ Some(_))
-                if member.in_service() && member.live && member.phase().takes_new_clients() =>
-            {
-                member.reason = hold(cause);
+            // It may be a draining server that a reload has put back in service.
+            (Fate::Wait, cause @ Some(_)) if member.in_service() && member.live => {
+                (member.target, member.reason) = (member.server.map_or(member.target, |it| it.posture), hold(cause));
             }
             (_, Some(cause)) => take_out(member, cause, &gate, facts),
             (_, None) if member.intent == Intent::StandBy && member.phase().takes_new_clients() => {
@@ -113,6 +113,9 @@ fn bring_in(member: &mut Member<'_>, weights: &Weights, facts: &Facts<'_>) {
         if member.record.pending.is_none() && stays {
             member.record.notes.named = false;
         }
+    } else if member.awaits_check_with_clients() {
+        let reason = Reason::Joining { waiting_for: Joining::Check, overdue: false };
+        member.set(member.phase(), Posture::DRAIN, reason, facts);
     } else {
         let (target, waiting_for) = match member.server {
             // Nothing could mark it DOWN, so `maint` is what keeps its cookie clients away.

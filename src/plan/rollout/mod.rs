@@ -1,6 +1,7 @@
 //! `cutover` and `canary`: which version is live, and how the next one takes over.
 
 mod judge;
+mod rename;
 mod shares;
 mod verdict;
 mod versions;
@@ -8,6 +9,7 @@ mod versions;
 use std::time::Duration;
 
 pub use judge::{Tally, rate};
+pub(super) use rename::{follow_renaming, present_name};
 pub(super) use shares::share_out;
 pub(super) use verdict::{promote, roll_back};
 use versions::Versions;
@@ -28,7 +30,7 @@ pub(super) enum Shift {
 /// Moves the rollout on, and tells each member what its version means for it.
 pub(super) fn advance(facts: &Facts<'_>, head: &mut Head, members: &mut [Member<'_>], acting: bool) -> Shift {
     if facts.policy.strategy == Strategy::Rolling {
-        (head.rollout, head.tally) = (None, Tally::default());
+        (head.rollout, head.tally, head.renamed) = (None, Tally::default(), Vec::new());
         return Shift::AllToLive;
     }
     let informed = facts.listing().is_some_and(|listing| !listing.endpoints().is_empty());
@@ -51,7 +53,10 @@ pub(super) fn advance(facts: &Facts<'_>, head: &mut Head, members: &mut [Member<
         verdict::follow_peers(standing, members, facts);
         let versions = Versions { members, facts };
         choose_trial(standing, &versions);
-        if let Some(why) = standing.trial.as_ref().and_then(|trial| head.tally.fault(trial, &facts.policy.rollout)) {
+        // With nothing to go back to, a version that fails some requests is the best there is.
+        let reversible = |trial: &&Trial| versions.is_listed_ready(&trial.old) || versions.any_alive(&trial.old);
+        let trial = standing.trial.as_ref().filter(reversible);
+        if let Some(why) = trial.and_then(|trial| head.tally.fault(trial, &facts.policy.rollout)) {
             verdict::reject(standing, why.into(), facts.now);
         }
         step(standing, &versions, head.fixed_weights);
@@ -109,7 +114,9 @@ fn step(standing: &mut Standing, versions: &Versions<'_, '_>, fixed_weights: boo
         _ if (working > 0 && old_is_gone) || (meets_floor && trial.promoted) => Stage::Verifying,
         Stage::Waiting if meets_floor && steps > 0 && versions.any_alive(&trial.old) => Stage::Step(0),
         Stage::Waiting if meets_floor && steps == 0 && old_is_leaving => Stage::Verifying,
-        Stage::Step(index) if elapsed >= policy.rollout.step_time && index + 1 < steps => Stage::Step(index + 1),
+        Stage::Step(index) if elapsed >= policy.rollout.step_time && index < steps.saturating_sub(1) => {
+            Stage::Step(index + 1)
+        }
         Stage::Step(_) if elapsed >= policy.rollout.step_time && meets_floor => Stage::Verifying,
         Stage::Waiting | Stage::Step(_) => return,
     };
