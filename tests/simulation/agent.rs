@@ -1,0 +1,173 @@
+//! Drives the real engine as `drainward run` does, and stands in for its sources, probes, peers and API.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use drainward::internals::agent::{Engine, Fleet, Loaded, Order, PeerView, Snapshot, load_state};
+use drainward::internals::api::{self, Goal, Question};
+use drainward::internals::model::{BackendName, Endpoint, Listing, Time, Weight};
+use drainward::internals::source::{self, News, SourceError};
+use futures_util::FutureExt;
+
+use crate::story::*;
+use crate::wire::Wire;
+use crate::world::{Answer, Source, World};
+
+pub struct Agent {
+    engine: Engine,
+    pub snapshot: Snapshot,
+    /// What the source last said in this run: an answer, or that it is down.
+    heard: Option<Option<Answer>>,
+    ticket: u64,
+    /// The master socket has just closed.
+    pub reloading: bool,
+}
+
+pub fn web() -> BackendName {
+    "web".parse().unwrap()
+}
+
+pub fn listing(answer: &Answer) -> Listing {
+    Listing::new(answer.iter().enumerate().filter_map(|(app, entry)| {
+        let entry = entry.as_ref()?;
+        Some(Endpoint {
+            version: entry.version.map(|version| format!("v{version:02}").into()),
+            weight: entry.weight.and_then(|weight| Weight::new(weight.into())),
+            ..Endpoint::new(address(app).to_string().parse().unwrap(), entry.state)
+        })
+    }))
+}
+
+impl World {
+    pub fn time(&self) -> Time {
+        Time(1_800_000_000_000 + self.now)
+    }
+
+    /// Returns for each app whether this agent has just said that it is drained.
+    pub fn run_agent(&mut self, lb: Lb, asking: bool) -> [bool; APPS] {
+        let Some(mut agent) = self.replicas[lb].agent.take().or_else(|| self.start_agent(lb)) else {
+            return [false; APPS];
+        };
+        let now = self.time();
+        if std::mem::take(&mut agent.reloading) {
+            agent.engine.expect_reload(now);
+        }
+        self.tell_source(lb, &mut agent);
+        self.tell_probes(lb, &mut agent);
+        if self.replicas.len() > 1 {
+            agent.engine.hear_peers(Arc::new(self.fleet(lb)), now);
+        }
+        if asking {
+            agent.ticket += 1;
+            agent.engine.look(None, false, agent.ticket);
+        }
+        if agent.engine.wake_at() <= now && agent.engine.pass(&mut Wire::new(self, lb)).now_or_never().is_none() {
+            return [false; APPS];
+        }
+        self.publish(lb, agent);
+        std::array::from_fn(|app| asking && self.ask_drained(lb, app))
+    }
+
+    fn start_agent(&mut self, lb: Lb) -> Option<Agent> {
+        if self.now < self.replicas[lb].agent_back_at {
+            return None;
+        }
+        let saved = self.replicas[lb].state.as_deref().map_or_else(Loaded::default, load_state);
+        self.note(|| format!("lb{lb} agent starts"));
+        self.after_agent_start(lb, saved.backends.get("web").and_then(|web| web.answer.as_ref()).map(|(_, it)| &**it));
+        let mut engine = Engine::new(self.config.clone(), saved, Arc::default(), self.time());
+        Some(Agent { snapshot: engine.snapshot(self.time()), engine, heard: None, ticket: 0, reloading: false })
+    }
+
+    fn tell_source(&mut self, lb: Lb, agent: &mut Agent) {
+        let answer = match self.replicas[lb].source {
+            _ if self.setup.way == Way::Sourceless => return,
+            Source::Truthful => Some(self.answer()),
+            Source::Empty => Some([None; APPS]),
+            Source::Down => None,
+        };
+        if agent.heard.replace(answer) == Some(answer) {
+            return;
+        }
+        let news = News {
+            answer: answer.map(|answer| (source::Answer::Listed(listing(&answer)), Instant::now())),
+            error: answer.is_none().then(|| SourceError::new("down")),
+            confirmed: answer.is_some(),
+        };
+        agent.engine.hear(&web(), news, self.time());
+        answer.into_iter().for_each(|answer| self.replicas[lb].witness.told(answer));
+    }
+
+    fn tell_probes(&mut self, lb: Lb, agent: &mut Agent) {
+        let asked: Vec<_> = agent.engine.probes().map(|(_, address, probe)| (address, probe.clone())).collect();
+        for (address, probe) in asked {
+            let app = app_at(address.socket());
+            let connects = app.is_none_or(|app| self.apps[app].listens);
+            app.into_iter().for_each(|app| self.replicas[lb].witness.probed(app, connects, self.now));
+            agent.engine.hear_probe(&web(), address, &probe, connects, self.time());
+        }
+    }
+
+    fn fleet(&self, lb: Lb) -> Fleet {
+        let others = self.replicas.iter().enumerate().filter(|(other, _)| *other != lb);
+        let peers = others.map(|(other, replica)| {
+            let backends = replica.agent.as_ref().and_then(|agent| api::peer_backends(&agent.snapshot, self.time()));
+            let answer = backends.map(Arc::new).ok_or_else(|| "silent".into());
+            PeerView { name: format!("lb{other}").into(), answer, asked_at: self.time(), given_up: false }
+        });
+        Fleet { asked: true, peers: peers.collect() }
+    }
+
+    fn publish(&mut self, lb: Lb, mut agent: Agent) {
+        let snapshot = agent.engine.snapshot(self.time());
+        if self.trace.is_some() && describe(&snapshot) != describe(&agent.snapshot) {
+            self.note(|| format!("lb{lb} thinks: {}", describe(&snapshot)));
+        }
+        agent.snapshot = snapshot;
+        self.replicas[lb].agent = Some(agent);
+        self.after_pass(lb);
+    }
+
+    fn ask_drained(&mut self, lb: Lb, app: App) -> bool {
+        let Some(Agent { snapshot, ticket, .. }) = &self.replicas[lb].agent else { return false };
+        if snapshot.backends.get("web").is_none_or(|view| view.ticket < *ticket) {
+            return false;
+        }
+        let targets = vec![address(app).to_string().parse().unwrap()];
+        let yes = api::judge(snapshot, &Question { goal: Goal::Drained, targets, must_exist: false }).unwrap().done;
+        if yes {
+            self.after_yes(lb, app);
+        }
+        yes
+    }
+
+    pub fn order(&mut self, lb: Lb, order: Order, event: Event) {
+        let Some(mut agent) = self.replicas[lb].agent.take() else { return };
+        let before = self.replicas[lb].witness.before_order(event);
+        let Some(outcome) = agent.engine.obey(&order, &mut Wire::new(self, lb)).now_or_never() else { return };
+        self.replicas[lb].witness.after_order(event, outcome.is_ok(), before);
+        self.note(|| format!("lb{lb} answers: {:?}", outcome.map(|outcome| outcome.message)));
+        self.publish(lb, agent);
+    }
+}
+
+/// For the trace alone. No guarantee is judged by what an agent believes.
+fn describe(snapshot: &Snapshot) -> String {
+    let Some(report) = snapshot.backends.get("web").and_then(|view| view.report.as_ref()) else { return String::new() };
+    let servers = report.servers.iter().filter_map(|server| {
+        let app = app_at(server.address?.socket())?;
+        Some(format!("{app} {}{}", server.phase, if server.proven { " proven" } else { "" }))
+    });
+    let rollout = report.rollout.as_ref().map(|rollout| {
+        let standing = &rollout.standing;
+        let trial = standing.trial.as_ref().map(|trial| format!(", {} {:?}", trial.new, trial.stage));
+        let rolled_back = standing.rolled_back.as_ref().map(|version| format!(", {version} rolled back"));
+        format!("; {} live{}{}", standing.live, trial.unwrap_or_default(), rolled_back.unwrap_or_default())
+    });
+    format!(
+        "{}; floor {}{}",
+        servers.collect::<Vec<_>>().join(", "),
+        report.capacity.floor,
+        rollout.unwrap_or_default()
+    )
+}

@@ -1,0 +1,142 @@
+//! What each event of a story does to the world.
+
+use drainward::internals::agent::{Order, Target};
+
+use crate::agent::web;
+use crate::haproxy::Server;
+use crate::story::{Event::*, *};
+use crate::world::{Source, World};
+
+impl World {
+    pub fn happen(&mut self, event: Event) {
+        self.note(|| format!("{event:?}"));
+        let (now, count) = (self.now, self.replicas.len());
+        let targets = |app: App| vec![address(app).to_string().parse::<Target>().unwrap()];
+        match event {
+            Wait(span) => self.wait(span),
+            Start(app) => (self.apps[app].listens, self.apps[app].healthy) = (true, true),
+            Kill(app) => {
+                (self.apps[app].listens, self.apps[app].healthy) = (false, false);
+                self.close(app);
+                self.end_sessions(app);
+            }
+            Sicken(app) => self.apps[app].healthy = false,
+            Upgrade(app, version) => self.apps[app].version = version,
+            List(app, state) => self.apps[app].listed = Some(state),
+            Unlist(app) => self.apps[app].listed = None,
+            Weigh(app, weight) => self.apps[app].weight = Some(weight),
+            Close(app) => self.close(app),
+            Declare(app, declared) if !self.setup.places_servers() => self.declared[app] = declared,
+            Declare(..) => {}
+            Ask => self.asking = true,
+            // A story that is being cut down may have fewer replicas than it names.
+            SourceDown(lb) => self.replicas[lb % count].source = Source::Down,
+            SourceEmpty(lb) => self.replicas[lb % count].source = Source::Empty,
+            SourceUp(lb) => self.replicas[lb % count].source = Source::Truthful,
+            Click(lb, app) => self.request(lb % count, app, |server| server.traffic.requests += 1),
+            Open(lb, app) => self.request(lb % count, app, |server| {
+                server.traffic.requests += 1;
+                server.traffic.open += 1;
+            }),
+            OpenByTracker(lb, app) => self.request(lb % count, app, |server| {
+                let row = server.tracker.as_mut().unwrap_or(&mut server.traffic);
+                (row.requests, row.open) = (row.requests + 1, row.open + 1);
+            }),
+            Crowd(lb) => self.crowd(lb % count),
+            Reload(lb) if self.replicas[lb % count].worker.is_some() => self.start_worker(lb % count),
+            Reload(_) => {}
+            Restart(lb, span) => {
+                let replica = &mut self.replicas[lb % count];
+                (replica.worker, replica.haproxy_back_at) = (None, now + span);
+                replica.old_workers.clear();
+            }
+            Hang(lb, span) => self.replicas[lb % count].hangs_until = now + span,
+            Crash(lb, span, damage) => self.crash(lb % count, span, damage),
+            FillDisk(lb, span) => self.replicas[lb % count].full_until = now + span,
+            After(lb, commands, fault) => self.replicas[lb % count].armed = Some((commands, fault)),
+            ByHand(lb, app, hand) => self.by_hand(lb % count, app, hand),
+            Drain(lb, app) => self.order(lb % count, Order::Drain { targets: targets(app), force: false }, event),
+            Force(lb, app) => self.order(lb % count, Order::Drain { targets: targets(app), force: true }, event),
+            Undrain(lb, app) => self.order(lb % count, Order::Undrain { targets: targets(app) }, event),
+            Pause(lb) => self.order(lb % count, Order::Pause(None, true), event),
+            Resume(lb) => self.order(lb % count, Order::Pause(None, false), event),
+            Promote(lb) => self.order(lb % count, Order::Promote(web()), event),
+            RollBack(lb) => self.order(lb % count, Order::RollBack(web()), event),
+        }
+    }
+
+    pub fn close(&mut self, app: App) {
+        for replica in &mut self.replicas {
+            let servers = replica.worker.iter_mut().chain(&mut replica.old_workers).flat_map(|it| &mut it.servers);
+            servers.filter(|server| server.address == address(app)).for_each(Server::close_connections);
+        }
+    }
+
+    fn request(&mut self, lb: Lb, app: App, count: impl FnOnce(&mut Server)) {
+        let regular = self.setup.stickiness != Stickiness::None && self.has_session(app);
+        let replica = &mut self.replicas[lb];
+        let Some(worker) = replica.worker.as_mut().filter(|_| self.apps[app].listens) else { return };
+        let admits = |server: &Server| {
+            let tied = server.has_cookie || worker.table.get(&server.id) == Some(&server.address);
+            server.takes_newcomers() || (regular && tied && server.is_reachable())
+        };
+        let Some(server) = worker.servers.iter_mut().find(|server| server.address == address(app) && admits(server))
+        else {
+            return;
+        };
+        count(server);
+        if worker.stickiness == Stickiness::Table {
+            worker.table.insert(server.id, server.address);
+        }
+        replica.witness.requested(app, self.now);
+    }
+
+    fn crowd(&mut self, lb: Lb) {
+        let servers = self.replicas[lb].worker.iter().flat_map(|worker| &worker.servers);
+        let open: Vec<(App, u64)> = servers
+            .filter(|server| server.takes_newcomers())
+            .filter_map(|server| Some((app_at(server.address)?, server.weight.into())))
+            .collect();
+        let total: u64 = open.iter().map(|(_, weight)| weight).sum();
+        for (app, weight) in open {
+            let requests = (200 * weight).div_ceil(total);
+            let errors = if self.apps[app].version.is_multiple_of(3) { requests / 2 } else { 0 };
+            self.request(lb, app, |server| {
+                server.traffic.requests += requests;
+                server.traffic.errors += errors;
+            });
+        }
+    }
+
+    fn by_hand(&mut self, lb: Lb, app: App, hand: Hand) {
+        let Some(worker) = &mut self.replicas[lb].worker else { return };
+        let Some(before) = worker.at(address(app)).next().cloned() else { return };
+        let settings = match hand {
+            Hand::SetDrain => vec!["state drain".into()],
+            Hand::SetMaint => vec!["state maint".into()],
+            Hand::SetWeight(weight) => vec![format!("weight {weight}")],
+            Hand::PutBack => vec![format!("weight {WEIGHT}"), "state ready".into()],
+        };
+        for setting in settings {
+            worker.run(&format!("set server web/{} {setting}", before.name));
+        }
+        self.after_hand(lb, app, &before);
+    }
+
+    pub fn crash(&mut self, lb: Lb, span: u64, damage: Damage) {
+        let replica = &mut self.replicas[lb];
+        (replica.agent, replica.agent_back_at) = (None, self.now + span);
+        let behind = replica.state.as_ref().is_none_or(|state| !state.ends_with(b"\n"));
+        if damage != Damage::Intact || behind {
+            replica.witness.state_lost();
+        }
+        match (damage, &mut replica.state) {
+            (Damage::Lost, state) => *state = None,
+            (Damage::Torn(share), Some(state)) => {
+                state.truncate(state.len() * share / 100);
+                state.pop_if(|byte| *byte == b'\n');
+            }
+            _ => {}
+        }
+    }
+}

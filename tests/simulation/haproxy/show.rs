@@ -1,0 +1,117 @@
+//! The replies to `show …`, with only the columns that the agent reads.
+
+use std::fmt::Write;
+
+use super::{FALL, HEALTHY, Kind, RISE, Server, State, Stickiness, Traffic, Worker};
+
+/// The ids of the two backends.
+pub const WEB: &str = "3";
+const API: &str = "4";
+
+const STATE_HEADER: &str = "1\n# srv_id srv_name srv_addr srv_op_state srv_admin_state srv_uweight srv_iweight \
+    srv_check_status srv_check_state srv_agent_state srv_fqdn srv_port\n";
+const STAT_HEADER: &str = "# pxname,svname,type,iid,sid,qcur,scur,stot,status,bck,tracked,check_status,econ,eresp,wredis,hrsp_5xx,addr,cookie\n";
+
+impl Worker {
+    pub(super) fn show(&self, what: &[&str]) -> String {
+        match what {
+            ["info"] => {
+                let Self { release: (major, minor), pid, .. } = self;
+                let (uptime, stopping) = (self.uptime_ms / 1000, u8::from(self.stopping));
+                format!("Version: {major}.{minor}.0\nPid: {pid}\nUptime_sec: {uptime}\nStopping: {stopping}\n")
+            }
+            ["cli", "level"] => "admin\n".into(),
+            ["table"] if self.stickiness == Stickiness::Table => "# table: web, type: ip, size:1024, used:0\n".into(),
+            ["table"] => String::new(),
+            ["table", "web", "data.server_id"] => "Require and operator among \"eq\", \"ne\"\n".into(),
+            ["servers", "state", "web"] => {
+                let mut reply = String::from(STATE_HEADER);
+                self.servers.iter().for_each(|server| server.write_state(&mut reply));
+                reply
+            }
+            ["stat", proxy, kinds, id] => self.stat(proxy, *kinds == "6", id.parse().ok()),
+            _ => panic!("the model cannot show {what:?}"),
+        }
+    }
+
+    fn stat(&self, proxy: &str, with_backends: bool, id: Option<u32>) -> String {
+        let mut reply = String::from(STAT_HEADER);
+        if proxy != API {
+            for server in self.servers.iter().filter(|server| id.is_none_or(|id| id == server.id)) {
+                server.write_stat(&mut reply, None);
+            }
+            if with_backends {
+                let cookie = if self.stickiness == Stickiness::Cookie { "SRV" } else { "" };
+                writeln!(reply, "web,BACKEND,1,{WEB},0,0,0,0,UP,0,,,0,0,0,0,,{cookie}").unwrap();
+            }
+        }
+        if proxy != WEB {
+            if with_backends && self.servers.iter().any(|server| server.tracker.is_some()) {
+                writeln!(reply, "api,BACKEND,1,{API},0,0,0,0,UP,0,,,0,0,0,0,,").unwrap();
+            }
+            let trackers = self.servers.iter().filter_map(|server| Some((server, server.tracker?))).zip(1..);
+            for ((server, traffic), own) in trackers.filter(|(_, own)| id.is_none_or(|id| id == *own)) {
+                server.write_stat(&mut reply, Some((own, traffic)));
+            }
+        }
+        reply
+    }
+}
+
+impl Server {
+    fn write_state(&self, reply: &mut String) {
+        let Self { id, name, weight, configured_weight, .. } = self;
+        let forced = match self.state {
+            State::Ready => 0,
+            State::Drain => 8,
+            State::Maint => 1,
+        };
+        let admin = forced + if self.disabled { 4 } else { 0 };
+        let running = if self.up { 2 } else { 0 };
+        let outcome = self.last_check.map_or(1, |passed| if passed { 15 } else { 8 });
+        let check = self.check.map_or(0, |on| if on { 6 } else { 2 });
+        let host = if self.kind == Kind::Slot { "slot.invalid" } else { "-" };
+        let (ip, port) = (self.address.ip(), self.address.port());
+        writeln!(
+            reply,
+            "{id} {name} {ip} {running} {admin} {weight} {configured_weight} {outcome} {check} 0 {host} {port}"
+        )
+        .unwrap();
+    }
+
+    /// Its own row, or that of its tracker.
+    fn write_stat(&self, reply: &mut String, tracker: Option<(u32, Traffic)>) {
+        let Self { name, address, .. } = self;
+        let (id, Traffic { open, requests, errors }) = tracker.unwrap_or((self.id, self.traffic));
+        let (backend, proxy, tracked) =
+            if tracker.is_some() { ("api", API, format!("web/{name}")) } else { ("web", WEB, String::new()) };
+        let check = match self.last_check {
+            _ if !self.is_being_checked() || tracker.is_some() => "",
+            None => "INI",
+            Some(true) => "L7OK",
+            Some(false) => "L4CON",
+        };
+        let cookie = if self.has_cookie && tracker.is_none() { "0123456789abcdef" } else { "" };
+        let (status, backup) = (self.status(), u8::from(self.backup));
+        writeln!(
+            reply,
+            "{backend},{name},2,{proxy},{id},0,{open},{requests},{status},{backup},{tracked},{check},0,0,0,{errors},{address},{cookie}"
+        )
+        .unwrap();
+    }
+
+    pub fn status(&self) -> String {
+        let checked = self.check == Some(true);
+        let word = if self.state == State::Drain { "DRAIN" } else { "UP" };
+        match self.state {
+            State::Maint => "MAINT".into(),
+            _ if !self.up && checked && self.health > 0 => format!("DOWN {}/{RISE}", self.health),
+            _ if !self.up => "DOWN".into(),
+            _ if checked && self.health < HEALTHY => {
+                format!("{word} {}/{FALL}", (self.health + 1).saturating_sub(RISE))
+            }
+            State::Ready if !checked => "no check".into(),
+            _ => word.into(),
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! What an agent has had the chance to know, and the steps that it then owes.
+
+use drainward::internals::model::Listing;
+
+use super::witness::{Departure, InForce};
+use crate::agent::listing;
+use crate::haproxy::{Server, State, WEB};
+use crate::story::*;
+use crate::world::{Entry, Replica, World};
+
+/// How long an agent that can see HAProxy may take over a step: it looks once a second at rest, and a probe takes a tick.
+const PATIENCE: u64 = 1400;
+/// How long after a disk has room again the files are sure to have been written.
+const FILE_RETRY: u64 = 3500;
+
+impl World {
+    pub fn after_time(&mut self, lb: Lb) {
+        let Replica { worker, old_workers, witness, .. } = &mut self.replicas[lb];
+        // Without a master socket only `wait` minds an old worker's connections.
+        let old = old_workers.iter().filter(|_| self.setup.master_socket);
+        for server in worker.iter().flat_map(|worker| &worker.servers).filter(|server| server.takes_newcomers()) {
+            app_at(server.address).into_iter().for_each(|app| witness.apps[app].served = true);
+        }
+        for server in worker.iter().chain(old).flat_map(|worker| &worker.servers) {
+            if let Some(app) =
+                app_at(server.address).filter(|_| server.connections() > 0 && server.state != State::Maint)
+            {
+                witness.apps[app].used_at = Some(self.now);
+            }
+        }
+    }
+
+    pub fn after_agent_start(&mut self, lb: Lb, saved: Option<&Listing>) {
+        if self.witness(lb).amnesia {
+            self.expect_first_fill(lb);
+        }
+        let witness = &mut self.replicas[lb].witness;
+        let amnesia = std::mem::take(&mut witness.amnesia);
+        let kept = std::mem::take(&mut witness.answers).into_iter().find(|answer| Some(&listing(answer)) == saved);
+        let forgotten = kept.is_none() && witness.acted_on.is_some() && !amnesia;
+        witness.acted_on = witness.acted_on.filter(|_| kept.is_some());
+        witness.apps.iter_mut().for_each(|seen| seen.owed_since = None);
+        kept.into_iter().for_each(|answer| witness.told(answer));
+        self.forbid(forgotten && self.setup.way != Way::Sourceless, "G5: the last good answer is not kept", lb, None);
+    }
+
+    pub fn after_read(&mut self, lb: Lb, command: &str) {
+        if command.starts_with("show servers state") {
+            self.after_look(lb);
+        } else if let Some(id) = command.strip_prefix(&format!("show stat {WEB} 4 ")) {
+            let read = self.servers(lb).filter(|(_, server)| id == "-1" || id == server.id.to_string());
+            for app in read.map(|(app, _)| app).collect::<Vec<_>>() {
+                let seen = &mut self.replicas[lb].witness.apps[app];
+                seen.use_counted_at = seen.used_at;
+            }
+        }
+    }
+
+    fn after_look(&mut self, lb: Lb) {
+        let now = self.now;
+        let Replica { worker: Some(worker), witness, .. } = &mut self.replicas[lb] else { return };
+        let server = |app: App| worker.at(address(app)).next();
+        if self.setup.way == Way::Sourceless {
+            let declared = |app| server(app).map(|_| Entry { state: Ready, version: None, weight: None });
+            witness.told(std::array::from_fn(declared));
+        }
+        witness.answers.drain(..witness.answers.len().saturating_sub(1));
+        (witness.acted_on, witness.looked, witness.in_mid_step) = (witness.answers.first().copied(), true, false);
+        for (app, seen) in witness.apps.iter_mut().enumerate() {
+            let since = |holds: bool, since: Option<u64>| holds.then(|| since.unwrap_or(now));
+            let is = |test: fn(&Server) -> bool| server(app).is_some_and(test);
+            let down = is(|server| !server.up && server.state != State::Maint);
+            seen.proven &= !down || seen.probed_at == Some(now);
+            seen.down_since = since(down, seen.down_since);
+            seen.serving_since = since(is(Server::takes_newcomers), seen.serving_since);
+            seen.out_since = seen.out_since.or(is(|server| !server.in_service()).then_some(now));
+            seen.taken_out = seen.taken_out.map(|_| true);
+
+            let Some(entry) = witness.acted_on.map(|answer| answer[app]) else { continue };
+            let state = entry.map(|entry| entry.state);
+            let counted = seen.ready_since.is_some() && !seen.touched && seen.drained == InForce::No;
+            seen.departure = match state {
+                Some(Ready | Unready) => None,
+                _ if seen.departure.is_some() => {
+                    seen.departure.map(|it| Departure { terminating: it.terminating || state.is_some(), ..it })
+                }
+                _ if server(app).is_none() && seen.ready_since.is_none() => None,
+                _ => Some(Departure {
+                    at: now,
+                    terminating: state.is_some(),
+                    serving_since: seen.serving_since.filter(|_| counted),
+                }),
+            };
+            seen.ready_since = since(state == Some(Ready), seen.ready_since);
+            seen.staying_since = since(state == Some(Ready) && (seen.proven || seen.served), seen.staying_since);
+            let version = entry.and_then(|entry| entry.version).or(seen.version);
+            witness.relabelled |= is(Server::in_service) && seen.version.is_some() && version != seen.version;
+            seen.version = version;
+        }
+    }
+
+    pub fn after_pass(&mut self, lb: Lb) {
+        let replica = &mut self.replicas[lb];
+        let witness = &mut replica.witness;
+        if !std::mem::take(&mut witness.looked) || witness.in_mid_step {
+            return;
+        }
+        let has_room = replica.full_until == 0 || self.now >= replica.full_until + FILE_RETRY;
+        witness.files_kept = self.setup.kept_files && has_room;
+        witness.files_current = witness.files_kept;
+
+        let acting = witness.paused == InForce::No && witness.acted_on.is_some();
+        witness.first_fill &= !acting || witness.acted_on == Some([None; APPS]);
+        for app in 0..APPS {
+            let owed = self.owed(lb, app).filter(|_| acting);
+            let since = &mut self.replicas[lb].witness.apps[app].owed_since;
+            *since = owed.map(|_| since.unwrap_or(self.now));
+            if let (Some(rule), Some(since)) = (owed, *since) {
+                self.forbid(self.now - since > PATIENCE, rule, lb, app);
+            }
+        }
+    }
+
+    fn owed(&self, lb: Lb, app: App) -> Option<&'static str> {
+        let witness = self.witness(lb);
+        let seen = witness.apps[app];
+        let (_, server) = self.servers(lb).find(|(at, _)| *at == app).filter(|_| !seen.touched)?;
+        let sure = |app: &App| {
+            let seen = witness.apps[*app];
+            seen.drained == InForce::No && !seen.touched && self.apps[*app].healthy
+        };
+        let works = server.is_reachable() && self.apps[app].healthy && seen.forced == InForce::No;
+        let leaving = !witness.is_ready(app) || seen.drained == InForce::Yes;
+        let rolling = self.setup.strategy == Strategy::Rolling;
+        if server.in_service() {
+            let spare = rolling
+                && !self.doubts_empty_answer(lb)
+                && self.serving(lb).filter(sure).count() >= self.greatest_floor(lb);
+            (seen.forced == InForce::Yes || (leaving && spare)).then_some("G2: a leaving server is not drained")
+        } else if works && (rolling || seen.served) && self.taking_newcomers(lb).count() < self.least_floor(lb) {
+            Some("G4: a working server is left out below the floor")
+        } else {
+            (works && rolling && !leaving && sure(&app))
+                .then_some("G6: a working server that is listed as ready is left out")
+        }
+    }
+
+    pub fn after_hand(&mut self, lb: Lb, app: App, before: &Server) {
+        let Some((_, is)) = self.servers(lb).find(|(at, _)| *at == app) else { return };
+        let (changed, out) = ((is.state, is.weight) != (before.state, before.weight), !is.in_service());
+        let signature = is.weight == 0 && is.state != State::Ready;
+        let witness = &mut self.replicas[lb].witness;
+        let seen = &mut witness.apps[app];
+        if changed {
+            // A change in the middle of the agent's own step, or one that undoes an earlier one, may not show as one.
+            seen.taken_out = (out && !witness.in_mid_step && !seen.touched).then_some(false);
+            (seen.touched, seen.ever_handled, seen.has_signature) = (true, true, signature);
+            (seen.promised, seen.proven) = (false, true);
+            (witness.files_kept, witness.files_current) = (false, false);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! What has to last: a yes from `wait --drained`, and everything across a reload.
+
+use super::witness::InForce;
+use crate::haproxy::{Kind, Server, State, Worker};
+use crate::story::*;
+use crate::world::World;
+
+impl World {
+    /// One agent has said yes for its own HAProxy.
+    pub fn after_yes(&mut self, lb: Lb, app: App) {
+        let replica = &self.replicas[lb];
+        let workers = replica.worker.iter().chain(&replica.old_workers);
+        let busy = workers.flat_map(|worker| worker.at(address(app))).any(|server| server.connections() > 0);
+        let open = self.any_server(lb, app, |server| server.state != State::Maint);
+        self.forbid(busy, "G8: a yes while a request is running", lb, app);
+        self.forbid(open, "G8: a yes for a server that is not in maint", lb, app);
+    }
+
+    /// Every agent has.
+    pub fn promise(&mut self, app: App) {
+        let mut witnesses = self.replicas.iter().map(|replica| &replica.witness);
+        // `promote` and `rollback` bring back servers that are listed as ready, and so does a peer's source.
+        if witnesses.all(|witness| !witness.is_ready(app) || witness.apps[app].drained == InForce::Yes) {
+            self.replicas
+                .iter_mut()
+                .for_each(|replica| replica.witness.apps[app].promised = !replica.witness.first_fill);
+        }
+    }
+
+    pub(super) fn hold_to_promises(&mut self, lb: Lb) {
+        let broken =
+            self.servers(lb).find(|(app, server)| self.witness(lb).apps[*app].promised && server.is_reachable());
+        self.forbid(broken.is_some(), "G8: a server can be reached after a yes", lb, broken.map(|(app, _)| app));
+    }
+
+    /// A first fill takes in every listed endpoint, for the sake of sessions that peers may keep.
+    pub(super) fn expect_first_fill(&mut self, lb: Lb) {
+        if self.setup.places_servers() && self.servers(lb).all(|(_, server)| server.kind == Kind::Declared) {
+            let witness = &mut self.replicas[lb].witness;
+            witness.first_fill = true;
+            witness.apps.iter_mut().for_each(|seen| seen.promised = false);
+        }
+    }
+
+    /// HAProxy has a new process: by a reload if there is an `old` one.
+    pub fn after_start(&mut self, lb: Lb, old: Option<&Worker>) {
+        self.expect_first_fill(lb);
+        let (kept, current) =
+            (self.witness(lb).files_kept && self.replicas[lb].full_until == 0, self.witness(lb).files_current);
+        let mut could_serve = false;
+        for app in 0..APPS {
+            let new = self.servers(lb).find(|(at, _)| *at == app).map(|(_, server)| server.clone());
+            let is = |test: fn(&Server) -> bool| new.as_ref().is_some_and(test);
+            let was = |test: fn(&Server) -> bool| old.is_some_and(|old| old.at(address(app)).any(test));
+            let declared = is(|server| server.kind == Kind::Declared);
+            let seen = self.witness(lb).apps[app];
+
+            let sound = kept
+                && seen.down_since.is_none()
+                && !seen.touched
+                && (self.declared[app] || self.setup.places_servers());
+            let drains = self.setup.drain_timeout == USUAL.drain_timeout;
+            let owed = was(Server::is_reachable) && seen.served && self.has_regulars(app) && drains;
+            let unproven = current && !declared && is(Server::takes_newcomers) && !seen.proven;
+            could_serve |=
+                sound && was(Server::takes_newcomers) && self.apps[app].healthy && seen.forced == InForce::No;
+            self.forbid(
+                sound && owed && !is(Server::is_reachable),
+                "G6: a reload loses a server with sessions",
+                lb,
+                app,
+            );
+            self.forbid(unproven, "G1: a reload gives traffic to a server that is not proven", lb, app);
+
+            let seen = &mut self.replicas[lb].witness.apps[app];
+            let put_back = declared && !(self.setup.kept_files && seen.present);
+            seen.promised &= !put_back;
+            // The old process takes its last counts with it.
+            seen.used_at = seen.use_counted_at;
+            seen.taken_out =
+                seen.taken_out.filter(|looked| *looked && (current || !self.setup.kept_files) && !put_back);
+            seen.put_back = is(Server::in_service) && seen.out_since.is_some();
+            seen.proven |= is(Server::takes_newcomers);
+            seen.served = is(Server::takes_newcomers) || (seen.served && is(Server::is_reachable));
+            (seen.present, seen.owed_since) = (new.is_some(), None);
+        }
+        let emptied = could_serve && !self.setup.allow_empty && self.taking_newcomers(lb).count() == 0;
+        self.forbid(emptied && current, "G6: a reload leaves no server for newcomers", lb, None);
+        self.hold_to_promises(lb);
+        self.replicas[lb].witness.looked = false;
+    }
+}

@@ -1,0 +1,171 @@
+//! What has happened at one HAProxy and its agent, as far as a guarantee depends on the past.
+
+use crate::story::*;
+use crate::world::{Answer, Entry};
+
+/// Whether a person's order is in force. Nobody can tell if the agent was killed while taking it, or lost its state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum InForce {
+    #[default]
+    No,
+    Perhaps,
+    Yes,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Departure {
+    pub at: u64,
+    pub terminating: bool,
+    /// Since when it had been seen taking newcomers, if it was taking them.
+    pub serving_since: Option<u64>,
+}
+
+/// The past of one app. "Seen" is as of the agent's latest look at HAProxy.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Seen {
+    /// A check has passed since it was last retired or seen DOWN.
+    pub proven: bool,
+    pub last_check_failed: bool,
+    /// When the agent's own probe last passed.
+    pub probed_at: Option<u64>,
+    /// It has taken newcomers since it was last retired.
+    pub served: bool,
+    pub present: bool,
+    pub down_since: Option<u64>,
+    pub serving_since: Option<u64>,
+    /// Since when it has been listed as ready.
+    pub ready_since: Option<u64>,
+    /// Since when it has been in service, or wanted there.
+    pub staying_since: Option<u64>,
+    pub out_since: Option<u64>,
+    pub departure: Option<Departure>,
+    pub version: Option<u8>,
+    /// Its last request, or the last moment at which it had a connection.
+    pub used_at: Option<u64>,
+    /// The same, as of the last read of its counters.
+    pub use_counted_at: Option<u64>,
+    pub drained: InForce,
+    pub forced: InForce,
+    /// A person has changed it on the socket, or the agent may think so.
+    pub touched: bool,
+    /// A damaged state may be from a time when a person had a hand in it.
+    pub ever_handled: bool,
+    /// A reload has put it in service since the agent last did.
+    pub put_back: bool,
+    /// A person has taken it out, and whether the agent has had a look since.
+    pub taken_out: Option<bool>,
+    /// What the person set is weight 0 with `drain` or `maint`, as the agent would.
+    pub has_signature: bool,
+    /// `wait --drained` has said yes.
+    pub promised: bool,
+    /// Since when the agent has owed a step for it.
+    pub owed_since: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Witness {
+    /// The answer that the agent last acted on, and those that it has been told since.
+    pub answers: Vec<Answer>,
+    pub acted_on: Option<Answer>,
+    pub apps: [Seen; APPS],
+    pub paused: InForce,
+    ever_paused: bool,
+    /// Commands have been sent whose effect the agent has not read.
+    pub in_mid_step: bool,
+    /// The agent has read this worker's servers in the pass that is running.
+    pub looked: bool,
+    /// The files for a reload have been written since anything happened that the agent cannot answer for.
+    pub files_kept: bool,
+    /// And HAProxy has not been changed since.
+    pub files_current: bool,
+    /// The saved state has been lost or damaged: since the agent last started, and ever.
+    pub amnesia: bool,
+    pub had_amnesia: bool,
+    /// HAProxy has none of the agent's servers, and the agent is yet to fill it.
+    pub first_fill: bool,
+    /// The source has changed the version of an app that HAProxy has, which may only be a new name for the old one.
+    pub relabelled: bool,
+    pub commands: usize,
+}
+
+impl Witness {
+    pub fn entry(&self, app: App) -> Option<Entry> {
+        self.acted_on?[app]
+    }
+
+    pub fn is_ready(&self, app: App) -> bool {
+        self.entry(app).is_some_and(|entry| entry.state == Ready)
+    }
+
+    pub fn told(&mut self, answer: Answer) {
+        self.answers.push(answer);
+        for (seen, entry) in self.apps.iter_mut().zip(answer) {
+            seen.promised &= seen.drained == InForce::Yes || entry.is_none_or(|entry| entry.state != Ready);
+        }
+    }
+
+    pub fn checked(&mut self, app: App, passed: bool) {
+        let seen = &mut self.apps[app];
+        (seen.proven, seen.last_check_failed) = (seen.proven || passed, !passed);
+    }
+
+    pub fn probed(&mut self, app: App, passed: bool, now: u64) {
+        self.checked(app, passed);
+        self.apps[app].probed_at = passed.then_some(now);
+    }
+
+    pub fn requested(&mut self, app: App, now: u64) {
+        self.apps[app].used_at = Some(now);
+    }
+
+    /// The limits of G7: without its state the agent knows no order, and takes a step cut in half for a person's.
+    pub fn state_lost(&mut self) {
+        (self.amnesia, self.had_amnesia) = (true, true);
+        self.paused = if self.ever_paused { InForce::Perhaps } else { InForce::No };
+        for seen in &mut self.apps {
+            seen.promised &= !seen.ever_handled;
+            seen.touched |= self.in_mid_step || seen.ever_handled;
+            seen.taken_out = seen.taken_out.filter(|_| !seen.has_signature);
+            seen.departure = seen.departure.map(|departure| Departure { serving_since: None, ..departure });
+            if seen.ever_handled {
+                (seen.drained, seen.forced) = (InForce::Perhaps, InForce::Perhaps);
+            }
+        }
+    }
+
+    /// The agent makes a pass before it takes an order and another after, so meanwhile the order is in doubt.
+    pub fn before_order(&mut self, order: Event) -> Self {
+        let before = self.clone();
+        let (Event::Drain(_, app) | Event::Force(_, app) | Event::Undrain(_, app)) = order else {
+            if matches!(order, Event::Pause(_) | Event::Resume(_)) {
+                (self.paused, self.ever_paused) = (InForce::Perhaps, true);
+            }
+            return before;
+        };
+        let seen = &mut self.apps[app];
+        (seen.drained, seen.taken_out, seen.ever_handled) = (InForce::Perhaps, None, true);
+        if matches!(order, Event::Force(..)) || seen.forced != InForce::No {
+            seen.forced = InForce::Perhaps;
+        }
+        seen.promised &= !matches!(order, Event::Undrain(..));
+        before
+    }
+
+    pub fn after_order(&mut self, order: Event, admitted: bool, before: Self) {
+        match order {
+            Event::Pause(_) => self.paused = InForce::Yes,
+            Event::Resume(_) => self.paused = InForce::No,
+            Event::Drain(_, app) | Event::Force(_, app) | Event::Undrain(_, app) => {
+                let (seen, was) = (&mut self.apps[app], before.apps[app]);
+                (seen.drained, seen.forced) = match order {
+                    _ if !admitted => (was.drained, was.forced),
+                    Event::Drain(..) => (InForce::Yes, was.forced),
+                    Event::Force(..) => (InForce::Yes, InForce::Yes),
+                    _ => (InForce::No, InForce::No),
+                };
+                seen.touched &= !admitted || self.in_mid_step;
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Stories that once broke a guarantee, as the search cut them down.
+
+use crate::search::holds;
+use crate::story::{Damage::*, Event::*, *};
+
+#[test]
+fn an_outdated_note_of_a_step_takes_no_server_out() {
+    for share in (10..100).step_by(10) {
+        holds(USUAL, &[Wait(1100), Crash(0, 0, Torn(share))]);
+    }
+}
+
+#[test]
+fn an_outdated_note_of_a_step_does_not_undo_a_persons_drain() {
+    for share in (50..100).step_by(10) {
+        holds(USUAL, &[Wait(1100), Ask, ByHand(0, 1, Hand::SetDrain), Wait(1200), Crash(0, 0, Torn(share))]);
+    }
+}
+
+#[test]
+fn a_drained_server_that_a_restart_puts_back_stays_until_its_successor_is_back_too() {
+    let setup = Setup { kept_files: false, declared: 1, ..USUAL };
+    holds(setup, &[Wait(300), List(0, Terminating), Wait(300), Restart(0, 1200)]);
+}
+
+#[test]
+fn a_retired_server_that_a_restart_puts_back_stays_until_another_is_in() {
+    let setup = Setup { kept_files: false, declared: 1, running: 3, ..USUAL };
+    let retire = [Wait(600), List(0, Terminating), Wait(1200)];
+    holds(setup, &[retire, [List(2, Terminating), Wait(300), Restart(0, 0)]].concat());
+}
+
+#[test]
+fn a_weight_of_zero_set_just_after_a_reload_is_a_persons() {
+    holds(USUAL, &[Wait(600), Reload(0), ByHand(0, 1, Hand::SetWeight(0))]);
+}
+
+#[test]
+fn a_drain_that_was_noted_before_a_crash_lasts_from_when_it_is_made() {
+    let killed = After(0, 0, Fault::Killed(2500, Intact));
+    let setup = Setup { drain_timeout: 2000, ..USUAL };
+    holds(setup, &[Wait(600), Open(0, 0), killed, List(0, Terminating), Wait(3000)]);
+}
+
+#[test]
+fn a_draining_server_that_is_listed_again_after_a_reload_keeps_its_clients() {
+    let draining = [Wait(600), List(0, Terminating), Wait(100), Click(0, 0), Wait(100)];
+    let back = [Crash(0, 0, Intact), Reload(0), List(0, Ready), Click(0, 0), Wait(1)];
+    holds(USUAL, &[draining, back].concat());
+}
+
+#[test]
+fn a_version_that_is_renamed_in_place_takes_no_server_out() {
+    let setup = Setup { strategy: Strategy::Cutover, running: 3, ..USUAL };
+    let world = holds(setup, &[Wait(600), Upgrade(0, 2), Wait(600), Crash(0, 0, Intact), Upgrade(1, 2), Wait(600)]);
+    assert_eq!(world.taking_newcomers(0).collect::<Vec<_>>(), [0, 1, 2]);
+}
+
+#[test]
+fn a_failing_version_is_rolled_back_only_to_one_that_is_still_there() {
+    let setup = Setup { strategy: Strategy::Cutover, running: 1, ..USUAL };
+    let switch = [Wait(600), Upgrade(1, 3), Start(1), List(1, Ready), Wait(600), Promote(0), Wait(100)];
+    let fail = [Crowd(0), Wait(150), Crowd(0), Wait(150)];
+
+    let world = holds(setup, &[&switch[..], &fail].concat());
+    assert_eq!(world.taking_newcomers(0).collect::<Vec<_>>(), [0]);
+
+    let gone = [Kill(0), Unlist(0), Wait(700)];
+    let another = [Upgrade(2, 3), Start(2), List(2, Ready)];
+    let world = holds(setup, &[&switch[..], &gone, &fail, &another].concat());
+    assert!(world.taking_newcomers(0).any(|app| app == 2), "a version that was rolled back takes no new server");
+}

@@ -1,0 +1,218 @@
+//! A story is a set-up and a list of events. Running one takes no further random choice, so it can be cut down, and
+//! pasted into a test as it is printed.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+
+pub use drainward::internals::model::EndpointState::{self, Ready, Terminating, Unready};
+pub use drainward::internals::model::Strategy;
+
+pub use crate::haproxy::Stickiness;
+
+/// So few addresses that they are used again and again.
+pub const APPS: usize = 7;
+pub const WEIGHT: u16 = 10;
+
+pub const SESSION_IDLE: u64 = 900;
+pub const JOIN_TIMEOUT: u64 = 2000;
+pub const DEAD_AFTER: u64 = 700;
+
+/// The index of an app, which listens at 10.0.0.N:80.
+pub type App = usize;
+/// The index of an HAProxy and its agent.
+pub type Lb = usize;
+
+pub fn address(app: App) -> SocketAddr {
+    (Ipv4Addr::new(10, 0, 0, app as u8), 80).into()
+}
+
+pub fn app_at(at: SocketAddr) -> Option<App> {
+    let SocketAddr::V4(at) = at else { return None };
+    let [network, .., app] = at.ip().octets();
+    Some(app.into()).filter(|app| network == 10 && *app < APPS)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    Slots(usize),
+    Dynamic,
+    Declared,
+    /// Declared servers and no source.
+    Sourceless,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Floor {
+    Percent(usize),
+    Servers(usize),
+}
+
+macro_rules! setup {
+    ($($(#[$doc:meta])* $field:ident: $type:ty = $usual:expr,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub struct Setup { $($(#[$doc])* pub $field: $type,)* }
+
+        pub const USUAL: Setup = Setup { $($field: $usual,)* };
+
+        impl Setup {
+            /// This set-up with each of its fields in turn as in [`USUAL`].
+            pub fn plainer(self) -> Vec<Self> {
+                [$(Self { $field: USUAL.$field, ..self },)*].into_iter().filter(|other| *other != self).collect()
+            }
+        }
+
+        impl fmt::Display for Setup {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                let mut fields = String::new();
+                $(if self.$field != USUAL.$field {
+                    let scope = if stringify!($type).starts_with(char::is_uppercase) { concat!(stringify!($type), "::") } else { "" };
+                    fields += &format!("{}: {scope}{:?}, ", stringify!($field), self.$field);
+                })*
+                if fields.is_empty() { f.write_str("USUAL") } else { write!(f, "Setup {{ {fields}..USUAL }}") }
+            }
+        }
+    };
+}
+
+setup! {
+    way: Way = Way::Slots(APPS),
+    /// The agent keeps `server_state_file`, and `backend_file` for added servers.
+    kept_files: bool = true,
+    master_socket: bool = true,
+    release: (u32, u32) = (2, 6),
+    replicas: usize = 1,
+    /// So many apps run and are listed at the start.
+    running: usize = 2,
+    /// So many apps have a `server` line at the start.
+    declared: usize = 0,
+    stickiness: Stickiness = Stickiness::Cookie,
+    checks: bool = true,
+    /// Each declared server is tracked from another backend.
+    trackers: bool = false,
+    /// The backend also has a `backup` server and an ignored one.
+    bystanders: bool = false,
+    strategy: Strategy = Strategy::Rolling,
+    /// The source tells versions apart.
+    versions: bool = true,
+    floor: Floor = Floor::Percent(50),
+    shrink_delay: u64 = 1500,
+    drain_timeout: u64 = 3_600_000,
+    kill_at_timeout: bool = false,
+    allow_empty: bool = false,
+    connect_checks: bool = false,
+    /// Someone is always asking `wait --drained`, which makes the agent look more often.
+    impatient: bool = false,
+}
+
+/// Times are in milliseconds. Nothing runs between two events unless one is a `Wait`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    Wait(u64),
+
+    Start(App),
+    Kill(App),
+    /// It fails its health URL, and still takes connections.
+    Sicken(App),
+    /// From now on it is listed with this version. Every third version answers 500 to half of its requests.
+    Upgrade(App, u8),
+    List(App, EndpointState),
+    Unlist(App),
+    Weigh(App, u16),
+    SourceDown(Lb),
+    SourceEmpty(Lb),
+    SourceUp(Lb),
+
+    /// A request by a newcomer if the app takes any, or else by a regular whose session is still alive.
+    Click(Lb, App),
+    /// The same, and the connection stays open.
+    Open(Lb, App),
+    OpenByTracker(Lb, App),
+    Close(App),
+    /// Two hundred newcomers.
+    Crowd(Lb),
+
+    /// Adds a `server` line to haproxy.cfg, or removes it.
+    Declare(App, bool),
+    Reload(Lb),
+    /// HAProxy is killed, and is away for so long.
+    Restart(Lb, u64),
+    /// The socket does not answer for so long.
+    Hang(Lb, u64),
+    /// The agent is killed, and is away for so long.
+    Crash(Lb, u64, Damage),
+    /// No file can be written for so long.
+    FillDisk(Lb, u64),
+    /// Strikes once the agent has sent so many more commands that change something.
+    After(Lb, usize, Fault),
+
+    ByHand(Lb, App, Hand),
+    Drain(Lb, App),
+    Force(Lb, App),
+    Undrain(Lb, App),
+    Pause(Lb),
+    Resume(Lb),
+    Promote(Lb),
+    RollBack(Lb),
+    /// `wait --drained` for every app, at the next moment.
+    Ask,
+}
+
+/// What a crash does to the saved state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Damage {
+    Intact,
+    Lost,
+    /// Only this percentage of it is left, ending within a line.
+    Torn(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Killed(u64, Damage),
+    /// The connection breaks, and the rest of the batch is not run.
+    Cut,
+    /// The rest of the batch is run, and no reply arrives.
+    ReplyLost,
+    /// The rest of the batch goes to the old worker.
+    Reloaded,
+}
+
+/// What a person types on HAProxy's socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hand {
+    SetDrain,
+    SetMaint,
+    SetWeight(u16),
+    PutBack,
+}
+
+#[derive(Clone, Debug)]
+pub struct Story {
+    pub setup: Setup,
+    pub events: Vec<Event>,
+}
+
+impl fmt::Display for Story {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "holds({}, &{:?});", self.setup, self.events)
+    }
+}
+
+impl Setup {
+    pub fn is_possible(&self) -> bool {
+        let adds = self.way != Way::Dynamic || self.release >= (2, 6);
+        adds && (self.way != Way::Sourceless || self.strategy == Strategy::Rolling)
+    }
+
+    pub fn places_servers(&self) -> bool {
+        matches!(self.way, Way::Slots(_) | Way::Dynamic)
+    }
+
+    pub fn floor_for(&self, demand: usize) -> usize {
+        let share = match self.floor {
+            Floor::Percent(percent) => (demand * percent).div_ceil(100),
+            Floor::Servers(count) => count.min(demand),
+        };
+        share.max(usize::from(!self.allow_empty))
+    }
+}
