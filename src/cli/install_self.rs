@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use atomic_write_file::AtomicWriteFile;
 use clap::Args;
 
-use super::{Failure, say};
+use super::{Failure, note, say};
 
 #[derive(Debug, Args)]
 pub(super) struct InstallSelf {
@@ -28,6 +28,11 @@ impl InstallSelf {
         copying().map_err(|error| {
             Failure::Failed(format!("cannot write {}: {error}; give a folder that this user may write", path.display()))
         })?;
+        if !cfg!(target_feature = "crt-static") {
+            note(
+                "warning: this binary needs this system's C library, so the copy may not run in another image; use the static build",
+            );
+        }
         say(&path.display().to_string());
         Ok(())
     }
