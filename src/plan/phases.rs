@@ -28,6 +28,8 @@ pub(super) fn choose(facts: &Facts<'_>, head: &Head, roster: &mut Roster<'_>, ca
     // Servers that this plan puts in service are not counted on until they are seen there, unless versions are
     // switching, which has to be one write. But they do spare a draining server the trip back.
     let entering = members.iter().filter(|member| is_entering(member)).count();
+    // One that a reload has lost cannot be part of that write.
+    let restoring = members.iter().any(|member| is_entering(member) && member.server.is_none());
     let expected = capacity.proven + entering;
     let held = capacity::to_hold(facts, members, capacity, expected);
     let kept_for_now =
@@ -51,7 +53,7 @@ pub(super) fn choose(facts: &Facts<'_>, head: &Head, roster: &mut Roster<'_>, ca
         match (fate, member.cause()) {
             (Fate::Hold, cause) => member.set(Phase::Held, Posture::serving(weights.of(member)), hold(cause), facts),
             // It may be a draining server that a reload has put back in service.
-            (Fate::Wait, cause @ Some(_)) if member.in_service() && member.live => {
+            (Fate::Wait, cause @ Some(_)) if member.in_service() && (member.live || restoring) => {
                 (member.target, member.reason) = (member.server.map_or(member.target, |it| it.posture), hold(cause));
             }
             (_, Some(cause)) => take_out(member, cause, &gate, facts),

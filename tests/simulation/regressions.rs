@@ -45,8 +45,9 @@ fn a_drain_that_was_noted_before_a_crash_lasts_from_when_it_is_made() {
 #[test]
 fn a_draining_server_that_is_listed_again_after_a_reload_keeps_its_clients() {
     let draining = [Wait(600), List(0, Terminating), Wait(100), Click(0, 0), Wait(100)];
-    let back = [Crash(0, 0, Intact), Reload(0), List(0, Ready), Click(0, 0), Wait(1)];
-    holds(USUAL, &[draining, back].concat());
+    for damage in [Intact, Lost] {
+        holds(USUAL, &[draining, [Crash(0, 0, damage), Reload(0), List(0, Ready), Click(0, 0), Wait(1)]].concat());
+    }
 }
 
 #[test]
@@ -69,4 +70,16 @@ fn a_failing_version_is_rolled_back_only_to_one_that_is_still_there() {
     let another = [Upgrade(2, 3), Start(2), List(2, Ready)];
     let world = holds(setup, &[&switch[..], &gone, &fail, &another].concat());
     assert!(world.taking_newcomers(0).any(|app| app == 2), "a version that was rolled back takes no new server");
+}
+
+#[test]
+fn a_ghost_from_a_stale_file_serves_until_its_successor_is_back() {
+    let setup = Setup { release: (3, 2), running: 1, ..USUAL };
+    holds(setup, &[Wait(600), FillDisk(0, 9000), Start(1), List(1, Ready), Unlist(0), Wait(4000), Reload(0), Wait(1)]);
+}
+
+#[test]
+fn the_old_version_serves_until_the_new_one_is_back_from_a_restart() {
+    let setup = Setup { kept_files: false, declared: 1, strategy: Strategy::Canary, ..USUAL };
+    holds(setup, &[Upgrade(1, 2), Wait(1100), Restart(0, 1200), Wait(600)]);
 }

@@ -67,15 +67,15 @@ impl World {
             let wanted_in = rolling && ready && self.apps[app].healthy && has_room;
             let done = met && !ready && !held_by_peer(app);
             let weight = entry.and_then(|entry| entry.weight).unwrap_or(WEIGHT);
-            let misweighed =
-                servers.iter().any(|server| server.takes_newcomers() && ![weight, 7, WEIGHT].contains(&server.weight));
+            let misweighed = servers.iter().any(|server| server.takes_newcomers() && server.weight != weight);
+            let untouched = !self.witness(lb).had_amnesia && !self.witness(lb).apps[app].ever_handled;
             let faults = [
                 (servers.len() > 1, "at rest: an endpoint has two servers"),
                 (
                     wanted_in && !servers.iter().any(|server| server.takes_newcomers()),
                     "at rest: a ready endpoint is stranded",
                 ),
-                (misweighed && !self.witness(lb).had_amnesia && rolling, "at rest: a server has the wrong weight"),
+                (misweighed && wanted_in && untouched, "at rest: a server has the wrong weight"),
                 (
                     done && rolling && servers.iter().any(|server| server.state != State::Maint),
                     "at rest: a leaving server is not retired",

@@ -153,7 +153,8 @@ impl World {
         let seen = &mut witness.apps[app];
         if changed {
             // A change in the middle of the agent's own step, or one that undoes an earlier one, may not show as one.
-            seen.taken_out = (out && !witness.in_mid_step && !seen.touched).then_some(false);
+            seen.taken_out =
+                (out && !witness.in_mid_step && !seen.touched && !(signature && witness.had_amnesia)).then_some(false);
             (seen.touched, seen.ever_handled, seen.has_signature) = (true, true, signature);
             (seen.promised, seen.proven) = (false, true);
             (witness.files_kept, witness.files_current) = (false, false);

@@ -126,7 +126,7 @@ impl Witness {
             seen.promised &= !seen.ever_handled;
             seen.touched |= self.in_mid_step || seen.ever_handled;
             seen.taken_out = seen.taken_out.filter(|_| !seen.has_signature);
-            seen.departure = seen.departure.map(|departure| Departure { serving_since: None, ..departure });
+            seen.departure = None;
             if seen.ever_handled {
                 (seen.drained, seen.forced) = (InForce::Perhaps, InForce::Perhaps);
             }
