@@ -17,7 +17,8 @@ use crate::version::Version;
 use crate::wait::{until, until_some};
 
 /// Server options for quick checks. A backend from [`HaproxySetup::backend`] checks `/health`.
-pub const CHECK: &str = "check inter 200ms fastinter 50ms downinter 50ms rise 2 fall 2";
+/// A check times out after `inter`, so it takes a high `fall` to keep a busy machine from looking like a dead app.
+pub const CHECK: &str = "check inter 200ms fastinter 50ms downinter 50ms rise 2 fall 6";
 
 /// Backend lines for cookies that follow a server's address.
 pub const STICKY: &str = "cookie SRV insert indirect nocache dynamic\ndynamic-cookie-key rig\n";
