@@ -30,7 +30,9 @@ pub(super) fn measure(facts: &Facts<'_>, head: &Head, members: &mut [Member<'_>]
     let live = head.rollout.as_ref().map(|standing| &standing.live);
     let (demand, unready) = demand(facts, members, live);
     let proven = members.iter().filter(|member| member.counted).count();
-    Capacity { demand, floor: facts.policy.floor(demand), proven, unready }
+    // `allow_empty` is for a service that is meant to be empty, which one with another version ready is not.
+    let in_demand = members.iter().any(|member| !member.live && member.managed && member.record.notes.cause.is_none());
+    Capacity { demand, floor: facts.policy.floor(demand).max(in_demand.into()), proven, unready }
 }
 
 /// The demand on one version, or on all; and how many of its endpoints are unready.

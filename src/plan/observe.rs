@@ -96,6 +96,8 @@ fn follow<'a>(mut record: Record, server: &'a Server, reloaded: bool, facts: &Fa
         (record.since, record.notes.drain_began) = (facts.now, Some(facts.now));
     }
 
+    reopen_retirement(&mut record, server, facts.now);
+
     if !managed {
         let phase = if server.posture.in_service() { Phase::Serving } else { Phase::Manual };
         take_as_found(&mut record, phase, server, facts.now);
@@ -108,6 +110,15 @@ fn follow<'a>(mut record: Record, server: &'a Server, reloaded: bool, facts: &Fa
     }
     let traffic = vitals::update(&mut record, server, facts);
     Member { traffic, ..Member::new(record, Some(server), managed) }
+}
+
+/// A retirement that was noted and never made is judged again: the server may be needed or in use by now.
+fn reopen_retirement(record: &mut Record, server: &Server, now: Time) {
+    let noted = record.phase == Phase::Retired && record.pending.is_some_and(|step| step.phase == Phase::Draining);
+    if noted && server.posture == Posture::DRAIN {
+        let began = record.notes.drain_began.unwrap_or(now);
+        take_as_found(record, Phase::Draining, server, began);
+    }
 }
 
 fn take_as_found(record: &mut Record, phase: Phase, server: &Server, now: Time) {

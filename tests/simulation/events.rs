@@ -25,6 +25,7 @@ impl World {
             List(app, state) => self.apps[app].listed = Some(state),
             Unlist(app) => self.apps[app].listed = None,
             Weigh(app, weight) => self.apps[app].weight = Some(weight),
+            Regular(app, span) => self.apps[app].visited_until = now + span,
             Close(app) => self.close(app),
             Declare(app, declared) if !self.setup.places_servers() => self.declared[app] = declared,
             Declare(..) => {}

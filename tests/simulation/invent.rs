@@ -127,6 +127,10 @@ impl Author {
         new.truncate(self.rng.usize(1..=3));
         let old = std::mem::replace(&mut self.ready, new.clone());
         self.version += 1;
+        for app in &old {
+            let span = self.pick(&[0, 2000, 4000]);
+            self.events.extend((span > 0).then_some(Regular(*app, span)));
+        }
         self.events.extend(new.iter().map(|app| Upgrade(*app, self.version)));
         let leave = self.pick(&[|app| List(app, Terminating), |app| List(app, Terminating), Unlist]);
         let mut acts: [Vec<Event>; 3] = [

@@ -44,9 +44,9 @@ fn a_drain_that_was_noted_before_a_crash_lasts_from_when_it_is_made() {
 
 #[test]
 fn a_draining_server_that_is_listed_again_after_a_reload_keeps_its_clients() {
-    let draining = [Wait(600), List(0, Terminating), Wait(100), Click(0, 0), Wait(100)];
+    let draining = [Wait(600), Click(0, 0), List(0, Terminating), Wait(200)];
     for damage in [Intact, Lost] {
-        holds(USUAL, &[draining, [Crash(0, 0, damage), Reload(0), List(0, Ready), Click(0, 0), Wait(1)]].concat());
+        holds(USUAL, &[draining, [Crash(0, 0, damage), Reload(0), List(0, Ready), Wait(1)]].concat());
     }
 }
 
@@ -82,4 +82,18 @@ fn a_ghost_from_a_stale_file_serves_until_its_successor_is_back() {
 fn the_old_version_serves_until_the_new_one_is_back_from_a_restart() {
     let setup = Setup { kept_files: false, declared: 1, strategy: Strategy::Canary, ..USUAL };
     holds(setup, &[Upgrade(1, 2), Wait(1100), Restart(0, 1200), Wait(600)]);
+}
+
+#[test]
+fn allow_empty_does_not_empty_a_backend_whose_next_version_is_ready() {
+    let setup = Setup { strategy: Strategy::Cutover, shrink_delay: 0, allow_empty: true, running: 1, ..USUAL };
+    let world = holds(setup, &[Wait(600), Unlist(0), Upgrade(1, 2), List(1, Ready)]);
+    assert_eq!(world.taking_newcomers(0).collect::<Vec<_>>(), [0]);
+}
+
+#[test]
+fn a_retirement_that_was_noted_before_a_crash_is_judged_again() {
+    let noted = [Wait(600), List(0, Terminating), Wait(300), After(0, 0, Fault::Killed(1500, Intact)), Wait(900)];
+    let world = holds(USUAL, &[&noted[..], &[Kill(1), Wait(1500)]].concat());
+    assert_eq!(world.taking_newcomers(0).collect::<Vec<_>>(), [0]);
 }

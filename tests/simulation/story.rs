@@ -127,6 +127,8 @@ pub enum Event {
     /// The same, and the connection stays open.
     Open(Lb, App),
     OpenByTracker(Lb, App),
+    /// For so long a client clicks just often enough to keep its session, each time on another HAProxy.
+    Regular(App, u64),
     Close(App),
     /// Two hundred newcomers.
     Crowd(Lb),

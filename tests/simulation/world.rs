@@ -15,6 +15,7 @@ use crate::story::*;
 /// The longest that the world runs without the agents. They are often woken late, as on a busy machine.
 const TICK: u64 = 150;
 const CHECK_INTERVAL: u64 = 300;
+const CLICK_INTERVAL: u64 = 600;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -32,6 +33,7 @@ pub struct Process {
     pub version: u8,
     pub listed: Option<EndpointState>,
     pub weight: Option<u16>,
+    pub visited_until: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -78,7 +80,7 @@ impl World {
     pub fn new(setup: Setup, traced: bool) -> Self {
         let app = |app: App| {
             let runs = app < setup.running;
-            Process { listens: runs, healthy: runs, version: 1, listed: runs.then_some(Ready), weight: None }
+            Process { listens: runs, healthy: runs, version: 1, listed: runs.then_some(Ready), ..Process::default() }
         };
         let mut world = Self {
             setup,
@@ -121,6 +123,12 @@ impl World {
         self.now += span;
         for lb in 0..self.replicas.len() {
             self.run_haproxy(lb, span);
+        }
+        let round = self.now / CLICK_INTERVAL;
+        for app in 0..APPS {
+            if self.now < self.apps[app].visited_until && round != (self.now - span) / CLICK_INTERVAL {
+                self.happen(Event::Click(round as Lb % self.replicas.len(), app));
+            }
         }
         let asking = std::mem::take(&mut self.asking) || self.setup.impatient;
         let answers: Vec<_> = (0..self.replicas.len()).map(|lb| self.run_agent(lb, asking)).collect();

@@ -21,6 +21,7 @@ impl World {
             replica.full_until = replica.full_until.min(self.now);
         }
         (0..APPS).for_each(|app| self.close(app));
+        self.apps.iter_mut().for_each(|app| app.visited_until = 0);
         self.wait(600);
         for lb in 0..self.replicas.len() {
             if self.witness(lb).paused != InForce::No {

@@ -116,7 +116,7 @@ impl World {
         if dead || !seen.served || seen.touched || !(was.up || self.apps[app].healthy) {
             return;
         }
-        let skipped = was.state != State::Drain || was.weight > 0;
+        let skipped = was.in_service();
         let sticky = self.setup.stickiness != Stickiness::None;
         let in_use = was.connections() > 0 || (sticky && self.has_session(app));
         let cut_short = in_use && !self.has_timed_out(lb, app);

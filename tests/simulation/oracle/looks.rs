@@ -149,8 +149,10 @@ impl World {
         let Some((_, is)) = self.servers(lb).find(|(at, _)| *at == app) else { return };
         let (changed, out) = ((is.state, is.weight) != (before.state, before.weight), !is.in_service());
         let signature = is.weight == 0 && is.state != State::Ready;
+        let in_maint = is.state == State::Maint;
         let witness = &mut self.replicas[lb].witness;
         let seen = &mut witness.apps[app];
+        seen.served &= !in_maint;
         if changed {
             // A change in the middle of the agent's own step, or one that undoes an earlier one, may not show as one.
             seen.taken_out =
