@@ -42,7 +42,13 @@ fn gap_of_one_reload(lab: &mut Lab, apps: &[App]) -> (Duration, usize) {
 fn overlap_of_a_cutover() {
     let Some(version) = Version::newest() else { return };
     let (old, new) = (started::<3>("old"), started::<3>("new"));
-    let lab = rolling_out(Plan::slots(version.clone()), "cutover", "verify_for = \"1h\"", &old, &new);
+    let lab = rolling_out(
+        Plan::slots(version.clone()).key("session_idle", "1h"),
+        "cutover",
+        "verify_for = \"1h\"",
+        &old,
+        &new,
+    );
     lab.until(&new, "standby");
     let switches = [("promote", &old, "old"), ("rollback", &new, "new")].into_iter().cycle().take(41);
     let mut failures = 0;
