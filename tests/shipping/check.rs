@@ -17,6 +17,8 @@ newest_haproxy!(
     a_reload_has_to_find_the_state_file,
     a_reload_has_to_find_the_backend_file,
     it_says_what_it_could_not_see,
+    from_another_container_it_asks_for_more,
+    a_damaged_state_is_a_warning,
     a_shared_table_is_sound_by_address,
 );
 
@@ -161,6 +163,30 @@ fn it_says_what_it_could_not_see(version: Version) {
         replace_file(&haproxy.config_path(), fs::read(haproxy.config_path()).unwrap());
         agent.cli(&["check"]).succeeded().stdout.contains("HAProxy may run an older config")
     });
+}
+
+fn from_another_container_it_asks_for_more(version: Version) {
+    let Some(bwrap) = require_tool("bwrap", "apt-get install bubblewrap") else { return };
+    let (haproxy, (_file, table)) = (sound(version).start(), one_endpoint());
+    let agent = AgentSetup::for_socket(haproxy.socket()).haproxy_key("server_state_file = 'mounted'").stopped(&table);
+    let check = |flags: &[&str]| {
+        let mut command = std::process::Command::new(&bwrap);
+        command.args(["--dev-bind", "/", "/", "--unshare-pid", "--proc", "/proc"]).arg(drainward().get_program());
+        Findings::in_output(run(command.args(["check", "--json", "--config"]).arg(agent.config_path()).args(flags)))
+    };
+
+    check(&[]).are(&["warning master-socket", "unseen haproxy-config"]);
+    check(&["--haproxy-config", haproxy.config_path().to_str().unwrap()])
+        .are(&["warning master-socket", "unseen state-file"]);
+}
+
+fn a_damaged_state_is_a_warning(version: Version) {
+    let (haproxy, (_file, table)) = (sound(version).start(), one_endpoint());
+    let agent = Agent::setup(&haproxy).stopped(&table);
+    fs::create_dir(agent.state_dir()).unwrap();
+    fs::write(agent.state_dir().join("state.jsonl"), "{ cut").unwrap();
+
+    Findings::of(&agent, &[]).are(&["warning saved-state"]);
 }
 
 fn a_shared_table_is_sound_by_address(version: Version) {

@@ -46,6 +46,7 @@ const FLAWS: &[Case] = &[
     ("stick-table type ip size 9 peers two\nstick on src\nSLOTS", "SOURCE", "error table-key", "stick-table"),
     ("stick-table type ip size 9 expire 2h peers one\nstick on src\nSLOTS", "SOURCE", "warning session-idle", "2h"),
     ("stick on src table common\nSLOTS", "SOURCE", "error shared-table", "stick on"),
+    ("stick on src table one/sessions\nSLOTS", "SOURCE", "error shared-table", "stick on"),
     ("balance source\nhash-type consistent\nSLOTS", "SOURCE", "warning hash-affinity", "balance source"),
     ("balance static-rr\nSLOTS", "SOURCE", "", ""),
     ("balance static-rr\nSLOTS", CANARY, "error static-balance", "static-rr"),
@@ -98,7 +99,7 @@ impl Bench {
         let file = EndpointsFile::listing([ready(&app), Endpoint::at(free_address(), "ready")]);
         let [one, two, other, dns] = [(); 4].map(|()| free_address());
         let mut setup = Haproxy::setup(version).state_file().global("localpeer here").sections(&format!(
-            "peers one\npeer here {one}\npeers two\npeer here {two}\npeer other {other}\n\
+            "peers one\npeer here {one}\ntable sessions type ip size 9\npeers two\npeer here {two}\npeer other {other}\n\
              resolvers dns\nnameserver local {dns}\nbackend common\nstick-table type ip size 9 peers one"
         ));
         let mut tables = String::new();

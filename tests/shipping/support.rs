@@ -55,7 +55,11 @@ pub struct Findings(pub Vec<Value>);
 impl Findings {
     #[track_caller]
     pub fn of(agent: &Agent, flags: &[&str]) -> Self {
-        let finished = agent.cli(&[&["check", "--json"], flags].concat());
+        Self::in_output(agent.cli(&[&["check", "--json"], flags].concat()))
+    }
+
+    #[track_caller]
+    pub fn in_output(finished: Finished) -> Self {
         let document = finished.json();
         let all = document["findings"].as_array().unwrap();
         let fails = all.iter().any(|finding| finding["level"] == "error");
