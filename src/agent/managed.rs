@@ -47,7 +47,7 @@ pub struct Managed {
     pub trackers: Arc<Vec<(Target, Target)>>,
     /// Another tool has written `disabled` on a server's line.
     overruled: bool,
-    size: u32,
+    pub size: u32,
     pub due_at: Time,
     pub depth: Depth,
     pub looked_at: Time,
@@ -178,7 +178,8 @@ impl Managed {
         (Duration::from_micros(40) * self.size).max(Duration::from_millis(20))
     }
 
-    pub fn schedule(&mut self, now: Time) {
+    /// At rest the pace follows `all_servers`, of every backend, so that many small ones cost no more than a large one.
+    pub fn schedule(&mut self, now: Time, all_servers: u32) {
         let least = self.least_interval();
         let (pace, wake_at) =
             self.report.as_ref().map_or((Pace::Rest, Time::NEVER), |report| (report.pace, report.wake_at));
@@ -186,7 +187,7 @@ impl Managed {
             _ if self.restless > 0 => (Duration::from_millis(2) * self.restless.min(500)).max(least / 10),
             Pace::Hurry(waited) => (waited / 20).min(Duration::from_millis(250)).max(least),
             Pace::Watch => 5 * least,
-            Pace::Rest => (Duration::from_millis(4) * self.size).clamp(Duration::from_secs(1), Duration::from_secs(5)),
+            Pace::Rest => (Duration::from_millis(4) * all_servers).clamp(Duration::from_secs(1), Duration::from_secs(5)),
         };
         (self.due_at, self.depth) = (wake_at.min(now + interval), Depth::Watched);
     }

@@ -16,7 +16,7 @@ use super::{Edges, OldWorkers};
 use crate::api::Metrics;
 use crate::config::{Config, Pattern};
 use crate::haproxy::{Catalog, Info, Target};
-use crate::model::{Address, BackendName, Probe, Strategy, Time};
+use crate::model::{Address, Backend, BackendName, Probe, Strategy, Time};
 use crate::plan::Pace;
 use crate::source::News;
 
@@ -30,6 +30,8 @@ pub struct Engine {
     pub(super) catalog: Catalog,
     contact: Contact,
     files: ReloadFiles,
+    /// The latest reading of each backend whose lines in `files` are yet to be brought up to date.
+    unfiled: BTreeMap<BackendName, Backend>,
     files_checked_at: Time,
     old_workers: OldWorkers,
     pub(super) fleet: Arc<Fleet>,
@@ -56,6 +58,7 @@ impl Engine {
             catalog: Catalog::default(),
             contact: Contact::default(),
             files: ReloadFiles::default(),
+            unfiled: BTreeMap::new(),
             files_checked_at: Time(0),
             old_workers: OldWorkers::Unseen,
             metrics,
@@ -209,6 +212,11 @@ impl Engine {
     }
 
     fn write_files(&mut self, edges: &mut impl Edges) {
+        for (name, backend) in std::mem::take(&mut self.unfiled) {
+            if let Some((managed, Some(report))) = self.backends.get(&name).map(|it| (it, &it.report)) {
+                self.files.update(&self.config, managed, &backend, report);
+            }
+        }
         let read = self.backends.values().all(|backend| !backend.is_active() || backend.report.is_some());
         self.files.write(&self.config, self.contact.has_catalog() && read, edges);
     }

@@ -54,11 +54,12 @@ impl Engine {
             }
         }
         let now = edges.now();
+        let all_servers = self.backends.values().fold(0, |sum, backend| backend.size.saturating_add(sum));
         for name in looked_at {
             let Some(backend) = self.backends.get_mut(&name) else { continue };
             backend.restless = if names.contains(&name) { backend.restless.saturating_add(1) } else { 0 };
             backend.changed_at = None;
-            backend.schedule(now);
+            backend.schedule(now, all_servers);
         }
         Ok(())
     }
@@ -172,7 +173,7 @@ impl Engine {
         let plan = managed.plan(&backend, self.store.overall().generation, &self.fleet, now);
         let changed = self.store.note_backend(name, &managed.memory, managed.answer.as_ref());
         if changed || follows_steps || managed.depth == Depth::All {
-            self.files.update(&self.config, managed, &backend, &plan.report);
+            self.unfiled.insert(name.clone(), backend);
         }
         let report = &plan.report;
         // A backend that is serving when the agent starts has had its first fill before.

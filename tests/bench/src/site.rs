@@ -87,7 +87,7 @@ pub fn in_service(haproxy: &Haproxy, backend: &str) -> usize {
 pub fn until_checked(haproxy: &Haproxy, servers: usize) {
     until("every server is checked", || {
         let rows = haproxy.ask("show stat web 4 -1");
-        rows.lines().filter(|row| row.contains(",L7OK,") && !row.contains(",DOWN") && !row.contains(",UP ")).count()
+        rows.lines().filter(|row| row.contains("L7OK,") && !row.contains(",DOWN") && !row.contains(",UP ")).count()
             >= servers
     });
 }

@@ -15,7 +15,7 @@ use crate::list::{self, ready, terminating};
 use crate::publishers::file::ListFile;
 use crate::site;
 
-const CHECKS: &str = "check inter 1h fastinter 100ms downinter 1s rise 2 fall 2";
+const CHECKS: &str = "check inter 5s fastinter 100ms downinter 1s rise 2 fall 2";
 /// The last command that puts a server in is `health down`.
 const AWAITS_CHECK: &str = "changed from CLI";
 

@@ -68,7 +68,7 @@ pub fn memory(effort: Effort) {
     let (size, waves) = (1000, effort.pick(100, 10));
     let (journal, mut file) = (Journal::open(), ListFile::text(&list::ready(0..size)));
     let haproxy = site::setup(&journal).master_worker().backend("web", "").start();
-    let keys = "server_options = \"check inter 1h fastinter 10ms downinter 50ms rise 2 fall 2\"\n\
+    let keys = "server_options = \"check inter 2s fastinter 10ms downinter 200ms rise 2 fall 2\"\n\
                 session_idle = \"0s\"\nremove_after = \"0s\"\nshrink_delay = \"0s\"";
     let agent = site::agent(&haproxy, &file.table(keys), size);
     for wave in 1..=waves {
