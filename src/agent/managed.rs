@@ -187,7 +187,9 @@ impl Managed {
             _ if self.restless > 0 => (Duration::from_millis(2) * self.restless.min(500)).max(least / 10),
             Pace::Hurry(waited) => (waited / 20).min(Duration::from_millis(250)).max(least),
             Pace::Watch => 5 * least,
-            Pace::Rest => (Duration::from_millis(4) * all_servers).clamp(Duration::from_secs(1), Duration::from_secs(5)),
+            Pace::Rest => {
+                (Duration::from_millis(4) * all_servers).clamp(Duration::from_secs(1), Duration::from_secs(5))
+            }
         };
         (self.due_at, self.depth) = (wake_at.min(now + interval), Depth::Watched);
     }

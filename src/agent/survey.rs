@@ -75,7 +75,7 @@ impl Reading {
         catalog: &mut Catalog,
         names: &[BackendName],
     ) -> Result<Vec<Option<Backend>>, SocketError> {
-        let states: Vec<Option<Vec<Server>>> =
+        let mut states: Vec<Option<Vec<Server>>> =
             self.states.iter().map(|reply| haproxy::parse_servers(reply)).collect::<Result<_, _>>()?;
         let mut rows: Vec<StatRow> = Vec::new();
         let mut learn = |catalog: &mut Catalog, replies: &[Bytes]| {
@@ -89,15 +89,16 @@ impl Reading {
         learn(catalog, &self.stats)?;
 
         // A server that was added since the catalog was read may be a `backup`, or lack a cookie.
-        let unknown = |(name, servers): (&BackendName, &Option<Vec<Server>>)| {
-            let servers = servers.as_deref().unwrap_or_default();
-            let new = servers.iter().filter(|server| catalog.id_of(name, &server.name) != Some(server.id));
-            let ids: BTreeSet<u32> = new.map(|server| server.id).collect();
-            catalog.stat_commands(name, Some(&ids))
+        let mut add_traits = |catalog: &Catalog| {
+            let ask_for_unknown = |(name, servers): (&BackendName, &mut Option<Vec<Server>>)| {
+                catalog.stat_commands(name, Some(&catalog.add_traits(name, servers.as_deref_mut().unwrap_or_default())))
+            };
+            names.iter().zip(&mut states).flat_map(ask_for_unknown).collect::<Vec<Command>>()
         };
-        let commands: Vec<Command> = names.iter().zip(&states).flat_map(unknown).collect();
+        let commands = add_traits(catalog);
         if !commands.is_empty() {
             learn(catalog, &edges.exchange(&commands).await?)?;
+            add_traits(catalog);
         }
 
         let by_server =

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use foldhash::fast::RandomState;
+
 use super::command::TableName;
 use super::{Command, StatRow, Target, Version};
 use crate::model::{Address, Backend, BackendName, Label, Load, Server, ServerName};
@@ -21,7 +23,7 @@ pub struct ProxyTraits {
     pub cookie: Option<Label>,
     pub algorithm: Option<Label>,
     pub http: bool,
-    servers: HashMap<ServerName, ServerTraits>,
+    servers: HashMap<ServerName, ServerTraits, RandomState>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -125,7 +127,25 @@ impl Catalog {
         self.tables.iter().filter(ours).cloned().collect()
     }
 
-    /// Completes a backend's servers with their traits, and with their load where `stats` has their rows.
+    /// Gives a backend's servers their traits. Returns the ids of those whose rows have yet to be learnt.
+    pub fn add_traits(&self, backend: &BackendName, servers: &mut [Server]) -> BTreeSet<u32> {
+        let known = self.backends.get(backend).map(|proxy| &proxy.servers);
+        let mut unknown = BTreeSet::new();
+        for server in servers {
+            let traits = known.and_then(|known| known.get(&server.name));
+            if let Some(traits) = traits {
+                server.backup = traits.backup;
+                server.cookie = traits.cookie.clone();
+                server.tracks = traits.tracks.clone().map(|tracked| (tracked.backend, tracked.server));
+            }
+            if traits.is_none_or(|traits| traits.id != server.id) {
+                unknown.insert(server.id);
+            }
+        }
+        unknown
+    }
+
+    /// Completes a backend's servers with their load, where `stats` has their rows.
     pub fn assemble(
         &mut self,
         name: &BackendName,
@@ -141,15 +161,8 @@ impl Catalog {
         self.trackers.values_mut().for_each(|trackers| trackers.retain(|tracker| !deleted(tracker)));
         let unknown = ProxyTraits::default();
         let proxy = self.backends.get(name).unwrap_or(&unknown);
-        for server in &mut servers {
-            if let Some(traits) = proxy.servers.get(&server.name) {
-                server.backup = traits.backup;
-                server.cookie = traits.cookie.clone();
-                server.tracks = traits.tracks.clone().map(|tracked| (tracked.backend, tracked.server));
-            }
-            if !stats.is_empty() {
-                server.load = self.load(name, server, stats);
-            }
+        if !stats.is_empty() {
+            servers.iter_mut().for_each(|server| server.load = self.load(name, server, stats));
         }
         Backend {
             servers,

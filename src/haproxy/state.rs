@@ -17,6 +17,9 @@ const RESOLUTION_MAINT: u64 = 0x20;
 pub(super) const CHECK_CONFIGURED: u64 = 0x02;
 pub(super) const CHECK_ENABLED: u64 = 0x04;
 
+/// On the short side, so that the list of servers seldom has to grow.
+const USUAL_ROW_LENGTH: usize = 64;
+
 const COLUMNS: [&str; 13] = [
     "srv_id",
     "srv_name",
@@ -40,7 +43,11 @@ pub fn parse_servers(reply: &[u8]) -> Result<Option<Vec<Server>>, ParseError> {
         let unknown = message(&reply).starts_with("Can't find backend");
         return if unknown { Ok(None) } else { Err(ParseError::new("a server state of version 1", &reply)) };
     };
-    Rows::new(table, b' ', COLUMNS, COLUMNS.len() - 1)?.map(|row| server(row?)).collect::<Result<_, _>>().map(Some)
+    let mut servers = Vec::with_capacity(table.len() / USUAL_ROW_LENGTH);
+    for row in Rows::new(table, b' ', COLUMNS, COLUMNS.len() - 1)? {
+        servers.push(server(row?)?);
+    }
+    Ok(Some(servers))
 }
 
 fn server(row: [&str; COLUMNS.len()]) -> Result<Server, ParseError> {

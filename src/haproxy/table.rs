@@ -75,15 +75,21 @@ impl<'a, const N: usize> Iterator for Rows<'a, N> {
     }
 }
 
+#[inline]
 fn field(input: &str, separator: u8) -> IResult<&str, &str> {
     if input.starts_with('"') {
-        // A quote inside a quoted field is doubled, which reads as two quoted runs in a row.
-        let run = delimited(char('"'), take_till(|c| c == '"'), char('"'));
-        return alt((recognize(many1_count(run)), take_till(|c| c == char::from(separator)))).parse(input);
+        return quoted_field(input, separator);
     }
     // Most fields are a byte or two, and there are a hundred to a row.
     let (field, rest) = input.split_at(input.bytes().position(|byte| byte == separator).unwrap_or(input.len()));
     Ok((rest, field))
+}
+
+#[cold]
+fn quoted_field(input: &str, separator: u8) -> IResult<&str, &str> {
+    // A quote inside a quoted field is doubled, which reads as two quoted runs in a row.
+    let run = delimited(char('"'), take_till(|c| c == '"'), char('"'));
+    alt((recognize(many1_count(run)), take_till(|c| c == char::from(separator)))).parse(input)
 }
 
 pub(super) fn value<T: FromStr>(field: &str, what: &str) -> Result<T, ParseError> {
