@@ -83,11 +83,13 @@ impl<'a> Member<'a> {
 
     /// It is unproven, and marking it DOWN would drive its sticky clients away. Its next check tells just as well.
     pub fn awaits_check_with_clients(&self) -> bool {
-        let reachable =
-            |server: &Server| server.check == Check::On && server.health == Health::Up && !server.in_maint();
         matches!(self.phase(), Phase::Draining | Phase::Standby)
             && self.record.proof != Proof::Given
-            && self.server.is_some_and(reachable)
+            && self.is_up_by_its_check()
+    }
+
+    pub fn is_up_by_its_check(&self) -> bool {
+        self.server.is_some_and(|server| server.check == Check::On && server.health == Health::Up && !server.in_maint())
     }
 
     /// The source lists it as ready, and no person has taken it out.

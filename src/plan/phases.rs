@@ -58,7 +58,9 @@ pub(super) fn choose(facts: &Facts<'_>, head: &Head, roster: &mut Roster<'_>, ca
             }
             (_, Some(cause)) => take_out(member, cause, &gate, facts),
             (_, None) if member.intent == Intent::StandBy && member.phase().takes_new_clients() => {
-                let phase = if member.record.proof == Proof::Given { Phase::Standby } else { Phase::Joining };
+                // Joining would mark it DOWN, and so move the clients that it has.
+                let keeps_clients = member.record.proof == Proof::Given || member.is_up_by_its_check();
+                let phase = if keeps_clients { Phase::Standby } else { Phase::Joining };
                 member.set(phase, Posture::DRAIN, Reason::Standby, facts);
             }
             (_, None) => {}
@@ -139,7 +141,8 @@ fn take_out(member: &mut Member<'_>, cause: Cause, gate: &retire::Gate, facts: &
     let unproven = record.proof != Proof::Given;
     let ending = match (member.server, record.phase) {
         (_, Phase::Retired) => record.notes.ending,
-        (_, Phase::Joining) if unproven => Some(Ending::NeverServed),
+        // A reload may have put it in service, and then it has clients like any other.
+        (_, Phase::Joining) if unproven && !member.in_service() => Some(Ending::NeverServed),
         (None, _) if record.presence == Presence::Absent || (unproven && !facts.backend.sticky) => None,
         _ => match retire::judge(member, cause, gate, facts) {
             Ok(ending) => Some(ending),

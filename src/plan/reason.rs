@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Capacity;
 use super::memory::Ending;
-use crate::model::{BackendName, Cause, Label, Phase, Posture, ServerName, Weight, spoken};
+use crate::model::{Address, BackendName, Cause, Label, Phase, Posture, ServerName, Weight, spoken};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
@@ -81,7 +81,8 @@ pub enum Warning {
     StaticSlotCookie(Label),
     FixedWeights,
     EmptyAnswer,
-    Overdue(usize),
+    /// How many, and the first of them.
+    Overdue(usize, Option<Address>),
 }
 
 /// `1 server`, `2 servers`
@@ -225,8 +226,9 @@ impl fmt::Display for Warning {
             Self::EmptyAnswer => f.write_str(
                 "the source's answer is empty, so its working servers are held; set `allow_empty = true` if that is meant",
             ),
-            Self::Overdue(count) => {
-                write!(f, "{} not proven within join_timeout, and no longer waited for", counted(*count, "endpoint"))
+            Self::Overdue(count, first) => {
+                write!(f, "{} not proven within join_timeout, and no longer waited for", counted(*count, "endpoint"))?;
+                first.map_or(Ok(()), |first| write!(f, "; the status says what {first} lacks"))
             }
         }
     }

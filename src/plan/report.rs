@@ -224,7 +224,7 @@ fn warnings(facts: &Facts<'_>, head: &Head, roster: &Roster<'_>) -> Vec<Warning>
     let wants_slots =
         facts.mode() == Mode::Slots || (facts.policy.mode == Mode::Auto && !backend.can_add_servers && unplaced);
     let no_slots = wants_slots && slots().next().is_none();
-    let overdue = roster.members.iter().filter(|member| member.is_wanted_in() && member.is_overdue(facts)).count();
+    let overdue = || roster.members.iter().filter(|member| member.is_wanted_in() && member.is_overdue(facts));
     let holding = roster.members.iter().any(|member| member.phase() == Phase::Held);
 
     let needs_cookie = |server: &&Server| match server.origin {
@@ -246,7 +246,7 @@ fn warnings(facts: &Facts<'_>, head: &Head, roster: &Roster<'_>) -> Vec<Warning>
         backend.cookie.as_ref().and_then(cookie_fault),
         head.fixed_weights.then_some(Warning::FixedWeights),
         (facts.doubts_empty_answer() && holding).then_some(Warning::EmptyAnswer),
-        (overdue > 0).then_some(Warning::Overdue(overdue)),
+        overdue().next().map(|first| Warning::Overdue(overdue().count(), first.record.address)),
     ];
     let from_placing =
         roster.warnings.iter().filter(|warning| !(no_slots && matches!(warning, Warning::OutOfSlots(_))));

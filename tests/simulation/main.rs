@@ -13,7 +13,7 @@ mod story;
 mod wire;
 mod world;
 
-const SEEDS: u64 = 1000;
+const SEEDS: u64 = 2400;
 
 #[test]
 fn every_story_keeps_the_guarantees() {

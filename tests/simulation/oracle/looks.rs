@@ -155,8 +155,8 @@ impl World {
         seen.served &= !in_maint;
         if changed {
             // A change in the middle of the agent's own step, or one that undoes an earlier one, may not show as one.
-            seen.taken_out =
-                (out && !witness.in_mid_step && !seen.touched && !(signature && witness.had_amnesia)).then_some(false);
+            let may_not_show = witness.in_mid_step || seen.touched || (signature && witness.had_amnesia);
+            seen.taken_out = (out && !may_not_show).then_some(false);
             (seen.touched, seen.ever_handled, seen.has_signature) = (true, true, signature);
             (seen.promised, seen.proven) = (false, true);
             (witness.files_kept, witness.files_current) = (false, false);
