@@ -25,9 +25,8 @@ impl Example {
         let dir = setup.dir().display().to_string();
         let read = |file: &str| {
             let text = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("haproxy").join(file)).unwrap();
-            text.replace("/run/haproxy-master.sock", &format!("{dir}/master.sock"))
-                .replace("/run/haproxy", &dir)
-                .replace("/var/lib/haproxy", &dir)
+            text.replace("/run/haproxy", &dir)
+                .replace("/var/lib/drainward", &dir)
                 .replace("bind :8080", &format!("bind {front}"))
                 .replace("127.0.0.1:10000", &free_address().to_string())
                 .replace("10.0.0.1:8080", &apps[0].address().to_string())

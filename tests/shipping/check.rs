@@ -44,8 +44,7 @@ fn the_examples_pass_clean(version: Version) {
             for remote in ["127.0.0.1:10000", "10.0.0.1:8080", "10.0.0.2:8080"] {
                 text = text.replace(remote, &free_address().to_string());
             }
-            let folders = ["/run/haproxy", "/var/lib/haproxy", "/var/lib/drainward"];
-            let text = text.replace("/run/haproxy-master.sock", "/run/haproxy/master.sock");
+            let folders = ["/run/haproxy", "/var/lib/drainward"];
             folders.iter().fold(text, |text, folder| text.replace(folder, &dir))
         };
         if name == "dynamic" {
