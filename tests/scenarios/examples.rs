@@ -82,6 +82,12 @@ fn the_tcp_example(version: Version) {
     example.drain_app1();
     assert_eq!(regular.get().served_by(), "app1");
     let entry = format!("={}", example.haproxy.server("web", &example.apps[0]).unwrap().name());
+    // A worker hands its table over only once it has given up on learning one itself, which can take ten seconds.
+    until("HAProxy's table is in sync", || {
+        let peers = example.haproxy.ask("show peers");
+        let flags = peers.split_whitespace().find_map(|word| word.strip_prefix("flags=0x"));
+        flags.is_some_and(|flags| u32::from_str_radix(flags, 16).unwrap() & 3 == 3)
+    });
     let newcomers = Load::newcomers_like(&regular, "", 100);
 
     example.haproxy.reload();
