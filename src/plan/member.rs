@@ -85,11 +85,12 @@ impl<'a> Member<'a> {
     pub fn awaits_check_with_clients(&self) -> bool {
         matches!(self.phase(), Phase::Draining | Phase::Standby)
             && self.record.proof != Proof::Given
-            && self.is_up_by_its_check()
+            && self.is_checked_and_up()
     }
 
-    pub fn is_up_by_its_check(&self) -> bool {
-        self.server.is_some_and(|server| server.check == Check::On && server.health == Health::Up && !server.in_maint())
+    pub fn is_checked_and_up(&self) -> bool {
+        self.server
+            .is_some_and(|server| server.check != Check::Absent && server.health == Health::Up && !server.in_maint())
     }
 
     /// The source lists it as ready, and no person has taken it out.

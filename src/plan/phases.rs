@@ -59,7 +59,7 @@ pub(super) fn choose(facts: &Facts<'_>, head: &Head, roster: &mut Roster<'_>, ca
             (_, Some(cause)) => take_out(member, cause, &gate, facts),
             (_, None) if member.intent == Intent::StandBy && member.phase().takes_new_clients() => {
                 // Joining would mark it DOWN, and so move the clients that it has.
-                let keeps_clients = member.record.proof == Proof::Given || member.is_up_by_its_check();
+                let keeps_clients = member.record.proof == Proof::Given || member.is_checked_and_up();
                 let phase = if keeps_clients { Phase::Standby } else { Phase::Joining };
                 member.set(phase, Posture::DRAIN, Reason::Standby, facts);
             }

@@ -97,3 +97,11 @@ fn a_retirement_that_was_noted_before_a_crash_is_judged_again() {
     let world = holds(USUAL, &[&noted[..], &[Kill(1), Wait(1500)]].concat());
     assert_eq!(world.taking_newcomers(0).collect::<Vec<_>>(), [0]);
 }
+
+#[test]
+fn an_unproven_server_that_goes_to_standby_keeps_its_sessions() {
+    let setup = Setup { running: 1, strategy: Strategy::Canary, connect_checks: true, ..USUAL };
+    let held = [Wait(1), Start(6), Wait(100), List(0, Terminating), Wait(100), List(6, Ready), Wait(1)];
+    let unseen = [Crash(0, 1200, Torn(83)), Open(0, 0), Wait(100), Upgrade(0, 3), List(0, Ready), Wait(1100)];
+    holds(setup, &[&held[..], &unseen, &[Crash(0, 0, Torn(48))]].concat());
+}

@@ -108,7 +108,7 @@ impl Server {
             _ if !self.up && checked && self.health > 0 => format!("DOWN {}/{RISE}", self.health),
             _ if !self.up => "DOWN".into(),
             _ if checked && self.health < HEALTHY => {
-                format!("{word} {}/{FALL}", (self.health + 1).saturating_sub(RISE))
+                format!("{word} {}/{FALL}", i16::from(self.health) + 1 - i16::from(RISE))
             }
             State::Ready if !checked => "no check".into(),
             _ => word.into(),
