@@ -57,7 +57,7 @@ impl FromStr for Address {
     fn from_str(text: &str) -> Result<Self, AddressError> {
         match text.parse::<SocketAddr>() {
             // HAProxy has no notation for a zone, and dropping it would name another machine.
-            Ok(socket) if !text.contains('%') => Self::new(socket.ip(), socket.port()),
+            Ok(socket) if socket.is_ipv4() || !text.contains('%') => Self::new(socket.ip(), socket.port()),
             _ => Err(AddressError::Malformed(printable(text))),
         }
     }

@@ -95,6 +95,9 @@ impl Hosts {
                 Place::Address(_) => None,
             })
             .collect();
+        if names.is_empty() {
+            return self.combine(entries, &Lookups::new());
+        }
         let start = Instant::now();
         let lookups = stream::iter(names).map(|name| {
             let patience = if self.known.contains_key(&name) { PATIENCE_IF_KNOWN } else { PATIENCE };

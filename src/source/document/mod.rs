@@ -3,6 +3,7 @@
 pub mod decode;
 mod line;
 mod shape;
+mod simple_yaml;
 #[cfg(test)]
 mod tests;
 
@@ -33,40 +34,66 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Entry>, String> {
         Some((number, first)) if first.starts_with(['/', ';', '`']) => {
             Err(format!("line {number}: this is no part of a list; remove it, or start it with # as a comment"))
         }
-        Some((_, first)) => reader_for(first)(&text),
+        Some((_, first)) => match format_of(first) {
+            Format::Plain => plain(&text),
+            Format::Json => json(&text),
+            Format::Yaml => yaml(&text),
+            Format::Toml => toml(&text),
+        },
     };
     entries.map_err(|error| printable(&error))
 }
 
+/// What [`parse`] would give, if the document is sound and so simple that its length bounds the time that it takes.
+pub fn parse_if_simple(bytes: &[u8]) -> Option<Vec<Entry>> {
+    let text = decode::text(bytes);
+    let (_, first) = significant_lines(&text).next()?;
+    match format_of(first) {
+        Format::Plain => plain(&text).ok(),
+        Format::Json => strict_json(&text).ok(),
+        Format::Yaml => simple_yaml::read(&text),
+        Format::Toml => None,
+    }
+}
+
 /// The lines that hold more than a comment, without it, and their numbers.
 fn significant_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let lines = text.lines().map(|line| line.split_once('#').map_or(line, |(content, _)| content).trim());
+    let commented = text.contains('#');
+    let content = move |line| if commented { str::split_once(line, '#').map_or(line, |it| it.0) } else { line };
+    let lines = text.lines().map(content).map(str::trim);
     (1..).zip(lines).filter(|(_, line)| !line.is_empty())
 }
 
-fn reader_for(first_line: &str) -> fn(&str) -> Result<Vec<Entry>, String> {
+enum Format {
+    Plain,
+    Json,
+    Yaml,
+    Toml,
+}
+
+fn format_of(first_line: &str) -> Format {
     let in_brackets = first_line.strip_prefix('[').and_then(|rest| rest.split_once(']')).map(|(inside, _)| inside);
     let key_end = first_line.find([':', '=']).unwrap_or(first_line.len());
     let after_key = &first_line[key_end..];
     if in_brackets.is_some_and(|inside| inside.parse::<Ipv6Addr>().is_ok()) {
-        plain
+        Format::Plain
     } else if in_brackets.is_some_and(|inside| inside.trim_matches(['[', ' ']) == "endpoints") {
-        toml
+        Format::Toml
     } else if first_line.starts_with(['[', '{']) {
-        json
+        Format::Json
     } else if first_line.starts_with(['-', '%']) || after_key == ":" || after_key.starts_with(": ") {
-        yaml
+        Format::Yaml
     } else if after_key.starts_with('=') {
-        toml
+        Format::Toml
     } else if first_line.starts_with("endpoints") && after_key.starts_with(":\t") {
-        yaml
+        Format::Yaml
     } else {
-        plain
+        Format::Plain
     }
 }
 
 fn plain(text: &str) -> Result<Vec<Entry>, String> {
-    let mut entries = Vec::new();
+    let mut entries = Vec::with_capacity(memchr::memchr_iter(b'\n', text.as_bytes()).count().min(MOST_ENDPOINTS));
     for (number, line) in significant_lines(text) {
         if entries.len() == MOST_ENDPOINTS {
             return Err(too_many_endpoints());
@@ -76,10 +103,13 @@ fn plain(text: &str) -> Result<Vec<Entry>, String> {
     Ok(entries)
 }
 
-fn json(text: &str) -> Result<Vec<Entry>, String> {
+fn strict_json(text: &str) -> serde_json::Result<Vec<Entry>> {
     let mut reader = serde_json::Deserializer::from_str(text);
-    let entries = Document::TYPED.deserialize(&mut reader).and_then(|entries| reader.end().map(|()| entries));
-    entries.or_else(|error| {
+    Document::TYPED.deserialize(&mut reader).and_then(|entries| reader.end().map(|()| entries))
+}
+
+fn json(text: &str) -> Result<Vec<Entry>, String> {
+    strict_json(text).or_else(|error| {
         let place = format!(" at line {} column {}", error.line(), error.column());
         let message = format!("line {}: {}", error.line(), error.to_string().replace(&place, ""));
         // What is not quite JSON may be YAML in its flow style: bare words, comments, a trailing comma.
@@ -91,6 +121,10 @@ fn json(text: &str) -> Result<Vec<Entry>, String> {
 }
 
 fn yaml(text: &str) -> Result<Vec<Entry>, String> {
+    simple_yaml::read(text).map_or_else(|| full_yaml(text), Ok)
+}
+
+fn full_yaml(text: &str) -> Result<Vec<Entry>, String> {
     let options = serde_saphyr::options! {
         with_snippet: false,
         budget: serde_saphyr::budget! {

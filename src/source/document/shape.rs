@@ -33,6 +33,11 @@ impl Document {
     pub const YAML: Self = Self { scalars_are_text: true };
     pub const TYPED: Self = Self { scalars_are_text: false };
 
+    /// Adds the entries of one element of the list.
+    pub fn read_item<'de, D: Deserializer<'de>>(self, item: D, entries: &mut Vec<Entry>) -> Result<(), D::Error> {
+        Item { document: self, entries }.deserialize(item)
+    }
+
     fn scalar<T>(self, read: fn(&str) -> Result<T, String>) -> Scalar<T> {
         Scalar { document: self, read }
     }

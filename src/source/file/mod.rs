@@ -1,26 +1,23 @@
 //! A file of endpoints.
 
+mod read;
 #[cfg(test)]
 mod tests;
 mod watch;
+mod way;
 
-use std::fs::{self, File, Metadata};
-use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::{Instant, timeout};
 
+use self::read::{REST, Reading, Stamp, read, read_if_quick};
 use self::watch::{Change, Watch};
-use super::limits::{MOST_BYTES, too_large};
-use super::{Entry, Feed, Hosts, Interval, Outlet, SourceError, Text, document, each_backend, offload};
+use super::{Entry, Feed, Hosts, Interval, Outlet, SourceError, Text, each_backend, offload};
 
-/// How long a file that was written in place must rest: a script may close it and append to it again.
-const REST: Duration = Duration::from_millis(100);
 /// A writer that keeps the file open for longer than this is reported.
 const SLOW_WRITER: Duration = Duration::from_secs(2);
 /// A writer that is silent for this long is taken to be done: some never close the file.
@@ -54,35 +51,6 @@ impl FileConfig {
     }
 }
 
-/// Tells one content of a file from another without reading it.
-#[derive(Clone, Copy, PartialEq)]
-struct Stamp {
-    inode: (u64, u64),
-    size: u64,
-    modified: Option<SystemTime>,
-    changed: (i64, i64),
-}
-
-impl From<Metadata> for Stamp {
-    fn from(file: Metadata) -> Self {
-        let (inode, changed) = ((file.dev(), file.ino()), (file.ctime(), file.ctime_nsec()));
-        Self { inode, size: file.len(), modified: file.modified().ok(), changed }
-    }
-}
-
-impl Stamp {
-    fn has_rested(self) -> bool {
-        self.modified.and_then(|time| time.elapsed().ok()).is_none_or(|age| age >= REST)
-    }
-}
-
-enum Reading {
-    Unchanged,
-    /// It is being written.
-    Restless,
-    Whole(Stamp, Result<Vec<Entry>, SourceError>),
-}
-
 struct Reader {
     path: Arc<Path>,
     watch: Watch,
@@ -95,9 +63,15 @@ impl Reader {
     async fn follow(mut self, interval: Duration) {
         let mut change = None;
         loop {
-            let done = self.look(change).await;
-            // After the look, to keep this out of a change's way. What happened before a new watch began needs another.
-            let moved = self.watch.aim(self.path.clone()).await;
+            // Two hand-overs between threads take longer than reading a short list.
+            let at_hand = change == Some(Change::Replaced) && self.watch.is_on_local_file();
+            let (done, moved) = if let Some(reading) = at_hand.then(|| read_if_quick(&self.path)).flatten() {
+                (self.report(Ok(reading)).await, Ok(false))
+            } else {
+                let reading = self.read_aside(change).await;
+                // Aiming comes last, to be out of a change's way. What happened before a new watch began needs a look.
+                (self.report(reading).await, self.watch.aim(self.path.clone()).await)
+            };
             let pause = match (done, moved) {
                 (_, Ok(true)) => Duration::ZERO,
                 (false, _) => REST,
@@ -128,19 +102,22 @@ impl Reader {
         Some(change)
     }
 
-    /// Reports what the file holds now, unless it is being written.
-    async fn look(&mut self, change: Option<Change>) -> bool {
+    async fn read_aside(&mut self, change: Option<Change>) -> Result<Reading, SourceError> {
         let path = self.path.clone();
         let known = self.last.as_ref().filter(|_| change.is_none()).map(|(stamp, _)| *stamp);
         let mut reading = std::pin::pin!(offload(move || read(&path, known, change.is_some())));
-        let reading = match timeout(Duration::from_secs(10), &mut reading).await {
+        match timeout(Duration::from_secs(10), &mut reading).await {
             Ok(reading) => reading,
             Err(_) => {
                 let message = format!("reading {} takes over 10s; check its file system", self.path.display());
                 self.outlet.report(Err(SourceError::new(message)));
                 reading.await
             }
-        };
+        }
+    }
+
+    /// Reports what the file holds, unless it is being written.
+    async fn report(&mut self, reading: Result<Reading, SourceError>) -> bool {
         match reading {
             _ if self.watch.is_being_written() => return false,
             Ok(Reading::Restless) => return false,
@@ -158,62 +135,4 @@ impl Reader {
         }
         true
     }
-}
-
-/// `settled`: events have shown that the writer is done, so the file's age need not.
-fn read(path: &Path, known: Option<Stamp>, settled: bool) -> Result<Reading, SourceError> {
-    let unreadable = |error: io::Error| {
-        let cure = match error.kind() {
-            io::ErrorKind::NotFound => "create it, or correct the source's `path`",
-            io::ErrorKind::PermissionDenied => "let the agent's user read it",
-            _ => "check the source's `path`",
-        };
-        SourceError::new(format!("cannot read {}: {error}; {cure}", path.display()))
-    };
-    let metadata = fs::metadata(path).map_err(unreadable)?;
-    // Opening a pipe would block, and a device may never end.
-    if !metadata.is_file() {
-        return Err(unreadable(io::Error::other("it is not a regular file")));
-    }
-    let stamp = Stamp::from(metadata);
-    if known == Some(stamp) {
-        return Ok(Reading::Unchanged);
-    }
-    if stamp.size > MOST_BYTES as u64 {
-        return Err(too_large(path.display()));
-    }
-    let file = File::open(path).map_err(unreadable)?;
-    let mut bytes = Vec::with_capacity(stamp.size as usize + 1);
-    (&file).take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
-    if Stamp::from(file.metadata().map_err(unreadable)?) != stamp || !(settled || stamp.has_rested()) {
-        return Ok(Reading::Restless);
-    }
-    let entries = document::parse(&bytes).map_err(|error| SourceError::new(format!("{}: {error}", path.display())));
-    Ok(Reading::Whole(stamp, entries))
-}
-
-/// The places where a change can change what `path` holds: each symbolic link on the way, and where the way ends.
-fn waypoints(path: &Path) -> Vec<PathBuf> {
-    const MOST_LINKS: usize = 40;
-    let mut found = Vec::new();
-    let mut reached = PathBuf::new();
-    let mut ahead: Vec<_> = path.iter().rev().map(ToOwned::to_owned).collect();
-    while let Some(part) = ahead.pop().filter(|_| found.len() < MOST_LINKS) {
-        if part == ".." {
-            reached.pop();
-        } else if part != "." {
-            reached.push(part);
-        }
-        match fs::read_link(&reached) {
-            Ok(target) => {
-                found.push(reached.clone());
-                reached.pop();
-                ahead.extend(target.iter().rev().map(ToOwned::to_owned));
-            }
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
-            Err(_) => break,
-        }
-    }
-    found.push(reached);
-    found
 }

@@ -10,7 +10,7 @@ use notify::event::{AccessKind, AccessMode, ModifyKind, RenameMode};
 use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::watch;
 
-use super::waypoints;
+use super::way::{is_local, waypoints};
 use crate::source::{SourceError, offload};
 
 /// The latest thing that happened to a file.
@@ -118,15 +118,23 @@ struct Subscription {
     paths: BTreeSet<PathBuf>,
 }
 
+struct Aim {
+    /// A new watch has begun.
+    moved: bool,
+    /// The file's directory, if that is on a local disk and no link leads there.
+    local_directory: Option<PathBuf>,
+}
+
 impl Subscription {
-    fn aim(&mut self, path: &Path) -> notify::Result<bool> {
+    fn aim(&mut self, path: &Path) -> notify::Result<Aim> {
         let waypoints = waypoints(path);
+        let direct = waypoints.len() == 1;
         let parents: BTreeSet<PathBuf> = waypoints.iter().filter_map(|path| Some(path.parent()?.to_owned())).collect();
         let mut moved = self.listen_to(waypoints.into_iter().chain(parents.iter().cloned()).collect());
         for parent in &parents {
             moved |= lock(&DIRECTORIES).watch(parent)?;
         }
-        Ok(moved)
+        Ok(Aim { moved, local_directory: parents.into_iter().find(|parent| direct && is_local(parent)) })
     }
 
     /// Says whether `paths` differ from before.
@@ -165,6 +173,7 @@ impl Drop for Subscription {
 pub struct Watch {
     subscription: Arc<Mutex<Subscription>>,
     changes: watch::Receiver<Change>,
+    local_directory: Option<PathBuf>,
     warned: bool,
 }
 
@@ -174,21 +183,27 @@ impl Watch {
         let (sender, changes) = watch::channel(Change::Touched);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         let subscription = Arc::new(Mutex::new(Subscription { id, sender, paths: BTreeSet::new() }));
-        Self { subscription, changes, warned: false }
+        Self { subscription, changes, local_directory: None, warned: false }
     }
 
     /// Watches the way to `path` as it runs now. Says whether that began a new watch.
     pub async fn aim(&mut self, path: Arc<Path>) -> Result<bool, SourceError> {
         let subscription = self.subscription.clone();
         let aimed = offload(move || match lock(&subscription).aim(&path) {
-            Ok(moved) => Ok(moved),
+            Ok(aim) => Ok(aim),
             Err(error) => Err(SourceError::new(format!("cannot watch {}: {error}", path.display()))),
         })
         .await;
         if let (Err(error), false) = (&aimed, std::mem::replace(&mut self.warned, aimed.is_err())) {
             tracing::warn!("{error}; polling it instead. Check its directory's permissions and the fs.inotify limits");
         }
-        aimed
+        self.local_directory = aimed.as_ref().ok().and_then(|aim| aim.local_directory.clone());
+        aimed.map(|aim| aim.moved)
+    }
+
+    /// The path leads straight to a local directory, which is still the one that is watched.
+    pub fn is_on_local_file(&self) -> bool {
+        self.local_directory.as_ref().is_some_and(|directory| !lock(&LISTENERS).lost.contains(directory))
     }
 
     pub async fn changed(&mut self) -> Change {

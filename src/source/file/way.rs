@@ -1,0 +1,46 @@
+//! The way from a path to its file.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+/// The places where a change can change what `path` holds: each symbolic link on the way, and where the way ends.
+pub fn waypoints(path: &Path) -> Vec<PathBuf> {
+    const MOST_LINKS: usize = 40;
+    let mut found = Vec::new();
+    let mut reached = PathBuf::new();
+    let mut ahead: Vec<_> = path.iter().rev().map(ToOwned::to_owned).collect();
+    while let Some(part) = ahead.pop().filter(|_| found.len() < MOST_LINKS) {
+        if part == ".." {
+            reached.pop();
+        } else if part != "." {
+            reached.push(part);
+        }
+        match fs::read_link(&reached) {
+            Ok(target) => {
+                found.push(reached.clone());
+                reached.pop();
+                ahead.extend(target.iter().rev().map(ToOwned::to_owned));
+            }
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
+            Err(_) => break,
+        }
+    }
+    found.push(reached);
+    found
+}
+
+/// Whether what was just written in `directory` can be read without asking a server or a program, which may hang.
+#[cfg(target_os = "linux")]
+pub fn is_local(directory: &Path) -> bool {
+    const EXT4: u32 = 0xef53;
+    const XFS: u32 = 0x5846_5342;
+    const BTRFS: u32 = 0x9123_683e;
+    const TMPFS: u32 = 0x0102_1994;
+    const OVERLAY: u32 = 0x794c_7630;
+    rustix::fs::statfs(directory).is_ok_and(|found| [EXT4, XFS, BTRFS, TMPFS, OVERLAY].contains(&(found.f_type as u32)))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn is_local(_: &Path) -> bool {
+    false
+}
