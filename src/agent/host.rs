@@ -43,11 +43,7 @@ impl Edges for Host {
     }
 
     async fn exchange(&mut self, commands: &[Command]) -> Result<Vec<Bytes>, SocketError> {
-        let connection = match self.connection.take() {
-            Some(connection) => connection,
-            None => Connection::open(&self.config.socket).await?,
-        };
-        self.connection.insert(connection).exchange(commands).await
+        self.connection.get_or_insert_with(|| Connection::to(&self.config.socket)).exchange(commands).await
     }
 
     fn hang_up(&mut self) {

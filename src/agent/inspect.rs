@@ -60,7 +60,10 @@ pub async fn inspect(config: Arc<Config>) -> Result<Inspection, String> {
     let mut found: std::collections::BTreeMap<BackendName, Option<Backend>> = names.into_iter().zip(found).collect();
     let generation = engine.store.overall().generation;
     let mut backends: Vec<Preview> = Vec::new();
-    for (name, managed) in engine.backends.iter_mut().filter(|(_, managed)| !managed.is_hidden()) {
+    let shown: Vec<BackendName> =
+        engine.backends.values().filter(|it| !it.is_hidden()).map(|it| it.name.clone()).collect();
+    for name in &shown {
+        let Some(mut managed) = engine.backends.remove(name) else { continue };
         let found = found.remove(name).flatten();
         let remembered = !managed.memory.records.is_empty();
         let mut steps: Vec<Step> = Vec::new();

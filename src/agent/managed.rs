@@ -9,9 +9,13 @@ use super::store::SavedBackend;
 use super::view::{BackendView, Fleet, SourceView};
 use crate::config::{Pattern, Table};
 use crate::haproxy::Target;
-use crate::model::{Address, Backend, BackendName, Listing, Origin, Time};
-use crate::plan::{self, Facts, Memory, Pace, Plan, Report, ServerReport, Wanted};
+use crate::model::{Address, Backend, BackendName, Listing, Origin, Strategy, Time};
+use crate::plan::{self, EarlyDrains, Facts, Memory, Pace, Plan, Report, ServerReport, Wanted};
 use crate::source::{Answer, News, marathon};
+
+/// Backends at rest are read on this beat, so that they share passes however their changes have spread them out.
+const REST_BEAT: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(5);
 
 /// How much of `show stat` a look reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,7 +51,9 @@ pub struct Managed {
     pub trackers: Arc<Vec<(Target, Target)>>,
     /// Another tool has written `disabled` on a server's line.
     overruled: bool,
-    pub size: u32,
+    pub size: usize,
+    /// Of a large backend: its latest reading, if no step has followed that.
+    pub settled_reading: Option<Arc<Backend>>,
     pub due_at: Time,
     pub depth: Depth,
     pub looked_at: Time,
@@ -79,6 +85,7 @@ impl Managed {
             trackers: Arc::default(),
             overruled: false,
             size: 0,
+            settled_reading: None,
             due_at: Time(0),
             depth: Depth::All,
             looked_at: Time(0),
@@ -145,53 +152,65 @@ impl Managed {
     }
 
     pub fn plan(&mut self, backend: &Backend, generation: u64, fleet: &Fleet, now: Time) -> Plan {
-        let wanted = match &self.answer {
-            Some((_, listing)) => Wanted::Listed(listing),
-            None if self.table.source.is_some() => Wanted::Unknown,
-            None => Wanted::Declared,
-        };
-        let (policy, peers) = (&self.table.policy, fleet.on(&self.name, now));
-        let facts = Facts {
-            now,
-            generation,
-            policy,
-            backend,
-            wanted,
-            probed: &self.probed,
-            peers: &peers,
-            peers_asked: fleet.asked,
-        };
-        let plan = plan::plan(&facts, &mut self.memory);
-        if !self.probed.is_empty() {
-            let asked: std::collections::BTreeSet<Address> =
-                plan.report.probes.iter().map(|(address, _)| *address).collect();
-            self.probed.retain(|address, _| asked.contains(address));
-        }
-        self.size = backend.servers.len().try_into().unwrap_or(u32::MAX);
+        let mut memory = std::mem::take(&mut self.memory);
+        let plan = self.with_facts(backend, generation, fleet, now, |facts| plan::plan(facts, &mut memory));
+        self.memory = memory;
+        self.probed.retain(|address, _| plan.report.probes.contains_key(address));
+        self.size = backend.servers.len();
         self.overruled = self.table.source.as_ref().is_some_and(|source| source.implies_declared())
             && backend.servers.iter().any(|server| server.disabled_in_config && server.origin == Origin::Declared);
         plan
     }
 
+    /// Its source's change is waiting, and it has a reading that is no older than it would be at rest.
+    pub fn may_drain_early(&self, now: Time) -> bool {
+        let recent = self.settled_reading.is_some() && now.since(self.looked_at) <= LONGEST_REST + REST_BEAT;
+        // In a rollout a drain also depends on counters, and on which version each usable server is of.
+        recent && self.depth == Depth::Quick && self.table.policy.strategy == Strategy::Rolling
+    }
+
+    pub fn early_drains(&self, generation: u64, fleet: &Fleet, now: Time) -> Option<EarlyDrains> {
+        let backend = self.settled_reading.as_ref()?;
+        self.with_facts(backend, generation, fleet, now, |facts| plan::early_drains(facts, &self.memory))
+    }
+
+    fn with_facts<T>(
+        &self,
+        backend: &Backend,
+        generation: u64,
+        fleet: &Fleet,
+        now: Time,
+        decide: impl FnOnce(&Facts<'_>) -> T,
+    ) -> T {
+        let wanted = match &self.answer {
+            Some((_, listing)) => Wanted::Listed(listing),
+            None if self.table.source.is_some() => Wanted::Unknown,
+            None => Wanted::Declared,
+        };
+        let (policy, probed, peers) = (&self.table.policy, &self.probed, &fleet.on(&self.name, now));
+        decide(&Facts { now, generation, policy, backend, wanted, probed, peers, peers_asked: fleet.asked })
+    }
+
     /// The shortest time between two looks. It grows with the backend, which bounds their share of HAProxy's time.
     pub fn least_interval(&self) -> Duration {
-        (Duration::from_micros(40) * self.size).max(Duration::from_millis(20))
+        times(Duration::from_micros(40), self.size).max(Duration::from_millis(20))
     }
 
     /// At rest the pace follows `all_servers`, of every backend, so that many small ones cost no more than a large one.
-    pub fn schedule(&mut self, now: Time, all_servers: u32) {
+    pub fn schedule(&mut self, now: Time, all_servers: usize) {
         let least = self.least_interval();
         let (pace, wake_at) =
             self.report.as_ref().map_or((Pace::Rest, Time::NEVER), |report| (report.pace, report.wake_at));
-        let interval = match pace {
-            _ if self.restless > 0 => (Duration::from_millis(2) * self.restless.min(500)).max(least / 10),
-            Pace::Hurry(waited) => (waited / 20).min(Duration::from_millis(250)).max(least),
-            Pace::Watch => 5 * least,
+        let next_look = match pace {
+            _ if self.restless > 0 => now + (Duration::from_millis(2) * self.restless.min(500)).max(least / 10),
+            Pace::Hurry(waited) => now + (waited / 20).min(Duration::from_millis(250)).max(least),
+            Pace::Watch => now + 5 * least,
             Pace::Rest => {
-                (Duration::from_millis(4) * all_servers).clamp(Duration::from_secs(1), Duration::from_secs(5))
+                let rest = times(Duration::from_millis(4), all_servers).clamp(REST_BEAT, LONGEST_REST);
+                (now + rest).rounded_down_to(REST_BEAT)
             }
         };
-        (self.due_at, self.depth) = (wake_at.min(now + interval), Depth::Watched);
+        (self.due_at, self.depth) = (wake_at.min(next_look), Depth::Watched);
     }
 
     pub fn current_warnings(&self) -> Vec<String> {
@@ -229,4 +248,8 @@ impl Managed {
             ticket: self.tickets.1,
         }
     }
+}
+
+fn times(span: Duration, count: usize) -> Duration {
+    span * u32::try_from(count).unwrap_or(u32::MAX)
 }

@@ -1,5 +1,6 @@
 //! The running agent. `engine` is its loop, free of real I/O; `run` and the rest connect it to the world.
 
+mod backends;
 mod changes;
 mod edges;
 mod engine;

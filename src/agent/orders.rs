@@ -80,9 +80,8 @@ impl Engine {
     }
 
     async fn pass_over_all(&mut self, edges: &mut impl Edges) {
-        for backend in self.backends.values_mut() {
-            (backend.due_at, backend.depth) = (Time(0), backend.depth.max(Depth::Watched));
-        }
+        self.backends
+            .change_all(|backend| (backend.due_at, backend.depth) = (Time(0), backend.depth.max(Depth::Watched)));
         self.pass(edges).await;
     }
 
@@ -91,9 +90,11 @@ impl Engine {
             Some(backend) => snapshot.require(backend)?,
             None => self.store.note_overall(|overall| overall.paused = paused),
         }
-        for backend in self.backends.values_mut().filter(|backend| only.is_none_or(|only| *only == backend.name)) {
-            backend.memory.head.paused = paused;
-        }
+        self.backends.change_all(|backend| {
+            if only.is_none_or(|only| *only == backend.name) {
+                backend.memory.head.paused = paused;
+            }
+        });
         let what = only.map_or("every backend".into(), ToString::to_string);
         Ok(format!("{what} is {}", if paused { "paused" } else { "resumed" }))
     }
@@ -126,7 +127,7 @@ impl Engine {
 
     fn for_each_server(&mut self, selections: &[Selection<'_>], mut change: impl FnMut(&mut Memory, &ServerReport)) {
         for selection in selections {
-            if let Some(backend) = self.backends.get_mut(selection.backend) {
+            if let Some(mut backend) = self.backends.get_mut(selection.backend) {
                 selection.servers.iter().for_each(|server| change(&mut backend.memory, server));
             }
         }
@@ -139,7 +140,7 @@ impl Engine {
         decide: impl FnOnce(&mut Memory) -> Result<String, String>,
     ) -> Result<String, Rejection> {
         snapshot.require(backend)?;
-        let Some(managed) = self.backends.get_mut(backend).filter(|managed| !managed.memory.head.paused) else {
+        let Some(mut managed) = self.backends.get_mut(backend).filter(|managed| !managed.memory.head.paused) else {
             return Err(paused(backend));
         };
         let said = |text: String| format!("{backend}: {text}");

@@ -1,6 +1,6 @@
 //! Keeps `server_state_file` and each `backend_file` current, so that a reload finds the servers as they are.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::Edges;
@@ -8,7 +8,7 @@ use super::lasting::Lasting;
 use super::managed::Managed;
 use crate::config::{BackendFile, Config, Pattern};
 use crate::haproxy::{STATE_FILE_HEADER, backend_file_line, state_file_line};
-use crate::model::{Backend, BackendName, Origin, Server, ServerName, printable};
+use crate::model::{Backend, BackendName, Finder, Origin, printable};
 use crate::plan::Report;
 use crate::source::document::decode;
 
@@ -21,24 +21,29 @@ struct Lines {
 #[derive(Debug, Default)]
 pub struct ReloadFiles {
     lines: BTreeMap<BackendName, Lines>,
-    /// The files may not say what `lines` do.
-    stale: bool,
+    /// The backends whose files are known to lack their latest `lines`.
+    behind: BTreeSet<BackendName>,
+    /// Any file may differ from what it should hold.
+    in_doubt: bool,
+    /// Backends that are no longer managed, and may still have a state file of their own.
+    dropped: BTreeSet<BackendName>,
     pub fault: Lasting,
 }
 
 impl ReloadFiles {
-    pub fn update(&mut self, config: &Config, managed: &Managed, backend: &Backend, report: &Report) {
+    /// `id` is the backend's in HAProxy.
+    pub fn update(&mut self, config: &Config, managed: &Managed, id: u32, backend: &Backend, report: &Report) {
         if config.server_state_file.is_none() && managed.table.backend_file.is_none() {
             return;
         }
-        let servers: HashMap<&ServerName, &Server> =
-            backend.servers.iter().map(|server| (&server.name, server)).collect();
+        let id = config.server_state_file.as_ref().map(|file| if file.is_per_backend() { id } else { 0 });
+        let mut servers = Finder::new(&backend.servers);
         let mut lines = Lines::default();
         for kept in &report.servers {
+            let server = kept.name.as_ref().and_then(|name| backend.servers.get(servers.position_of(name)?));
             let Some((origin, keep)) = kept.keep else { continue };
-            let server = kept.name.as_ref().and_then(|name| servers.get(name));
-            match (origin, server, kept.address) {
-                (Origin::Added, _, Some(address)) if managed.table.backend_file.is_some() => {
+            match (origin, server, kept.address, id) {
+                (Origin::Added, _, Some(address), _) if managed.table.backend_file.is_some() => {
                     backend_file_line(
                         &mut lines.backend_file,
                         address,
@@ -47,39 +52,63 @@ impl ReloadFiles {
                         keep,
                     );
                 }
-                (_, Some(server), _) if config.server_state_file.is_some() => {
-                    state_file_line(&mut lines.state_file, &managed.name, server, keep)
+                (_, Some(server), _, Some(id)) => {
+                    state_file_line(&mut lines.state_file, (id, &managed.name), server, keep)
                 }
                 _ => {}
             }
         }
-        self.stale |= self.lines.get(&managed.name) != Some(&lines);
+        match self.lines.get(&managed.name) {
+            Some(before) if *before == lines => return,
+            Some(_) => _ = self.behind.insert(managed.name.clone()),
+            None => self.in_doubt = true,
+        }
+        self.dropped.remove(&managed.name);
         self.lines.insert(managed.name.clone(), lines);
     }
 
     pub fn keep_only(&mut self, active: impl Fn(&BackendName) -> bool) {
-        self.lines.retain(|name, _| active(name));
-        self.stale = true;
+        self.dropped.extend(self.lines.extract_if(.., |name, _| !active(name)).map(|(name, _)| name));
+        self.in_doubt = true;
     }
 
     /// Someone else may have edited a template, or replaced or removed a file.
     pub fn doubt(&mut self) {
-        self.stale = true;
+        self.in_doubt = true;
     }
 
-    /// Until `complete`, some backend has yet to be read, and the state file that is there is better than a new one.
+    /// Until `complete`, some backend has yet to be read, and a shared state file that is there is better than a new one.
     pub fn write(&mut self, config: &Config, complete: bool, edges: &mut impl Edges) {
-        if !std::mem::take(&mut self.stale) {
+        if self.behind.is_empty() && !self.in_doubt {
             return;
         }
+        let behind = std::mem::take(&mut self.behind);
+        let all = std::mem::take(&mut self.in_doubt) || self.fault.get().is_some();
         let mut faults: Vec<String> = Vec::new();
-        if let Some(path) = config.server_state_file.as_ref().filter(|_| complete) {
-            let lines = self.lines.values().map(|lines| lines.state_file.as_str());
-            let content: String = std::iter::once(STATE_FILE_HEADER).chain(lines).collect();
-            faults.extend(replace(path, &content, false, edges).err());
+        let mut write_state = |path: &Path, lines: &mut dyn Iterator<Item = &Lines>| {
+            let parts: Vec<&str> = [STATE_FILE_HEADER].into_iter().chain(lines.map(|it| &*it.state_file)).collect();
+            let outcome = replace(path, &parts.concat(), Replacing { durably: false, unread: !all }, edges);
+            outcome.map_err(|fault| faults.push(fault)).is_ok()
+        };
+        match &config.server_state_file {
+            Some(file) if file.is_per_backend() => {
+                let names: Vec<&BackendName> = if all { self.lines.keys().collect() } else { behind.iter().collect() };
+                for name in names {
+                    write_state(&file.path_for(name), &mut self.lines.get(name).into_iter());
+                }
+                self.dropped.retain(|name| !write_state(&file.path_for(name), &mut std::iter::empty()));
+            }
+            shared => {
+                self.dropped.clear();
+                if let Some(file) = shared.as_ref().filter(|_| complete) {
+                    write_state(file.pattern(), &mut self.lines.values());
+                }
+            }
         }
         for table in &config.tables {
-            if let (Pattern::Name(name), Some(file)) = (&table.pattern, &table.backend_file) {
+            if let (Some(file), Pattern::Name(name)) = (&table.backend_file, &table.pattern)
+                && (all || behind.contains(name))
+            {
                 faults.extend(write_backend_file(name, file, self.lines.get(name), edges).err());
             }
         }
@@ -112,14 +141,20 @@ fn write_backend_file(
     let content =
         format!("# Written by drainward from {shown}. Edit that file instead.\n{}\n{servers}", template.trim_end());
     // An empty file after a power cut would keep HAProxy from starting.
-    replace(&file.path, &content, true, edges)
+    replace(&file.path, &content, Replacing { durably: true, unread: false }, edges)
 }
 
-fn replace(path: &Path, content: &str, durable: bool, edges: &mut impl Edges) -> Result<(), String> {
-    if edges.read_file(path).is_ok_and(|present| present == content.as_bytes()) {
+struct Replacing {
+    durably: bool,
+    /// Without a look at whether the file has this content already.
+    unread: bool,
+}
+
+fn replace(path: &Path, content: &str, how: Replacing, edges: &mut impl Edges) -> Result<(), String> {
+    if !how.unread && edges.read_file(path).is_ok_and(|present| present == content.as_bytes()) {
         return Ok(());
     }
-    edges.write_file(path, content.as_bytes(), durable).map_err(|error| {
+    edges.write_file(path, content.as_bytes(), how.durably).map_err(|error| {
         let shown = printable(&path.to_string_lossy());
         format!("cannot write {shown}: {error}; a reload would lose servers until the agent can write in its folder")
     })

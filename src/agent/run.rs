@@ -118,13 +118,17 @@ impl Agent {
     }
 
     fn publish(&mut self) {
-        let snapshot = self.engine.snapshot(now());
+        self.snapshots.send_modify(|published| {
+            // Letting go of the views spares the engine a copy of them all.
+            Arc::get_mut(published).into_iter().for_each(|old| old.backends = Arc::default());
+            *published = Arc::new(self.engine.snapshot(now()));
+        });
+        let snapshot = self.snapshots.borrow().clone();
         let gates_wait = self.sources.tell_proven(&snapshot, now());
         self.watchers
             .hurry
             .send_if_modified(|hurry| std::mem::replace(hurry, gates_wait || self.engine.is_in_motion()) != *hurry);
         self.systemd.tell(&snapshot);
-        self.snapshots.send_replace(Arc::new(snapshot));
     }
 
     /// Returns when there is something to do or to publish.

@@ -78,9 +78,8 @@ impl Sources {
     /// Tells the sources with readiness gates what is proven on every replica. Returns whether a peer is awaited.
     pub fn tell_proven(&self, snapshot: &Snapshot, now: Time) -> bool {
         let mut awaited = false;
-        for running in
-            self.running.iter().filter(|running| matches!(running.table.source, Some(SourceConfig::Kubernetes(_))))
-        {
+        let has_gate = |running: &&Running| running.table.source.as_ref().is_some_and(SourceConfig::has_readiness_gate);
+        for running in self.running.iter().filter(has_gate) {
             let mut proven = Proven::new();
             for name in running.backends.borrow().iter().filter(|_| snapshot.is_connected() && snapshot.fleet.asked) {
                 let Some(report) = snapshot.backends.get(name).and_then(|view| view.report.as_ref()) else { continue };

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::managed::{Depth, Managed};
 use super::{Edges, OldWorkers};
 use crate::haproxy::{self, Catalog, Command, Info, Level, SocketError, StatRow, Target};
-use crate::model::{Backend, BackendName, Server};
+use crate::model::{Backend, BackendName, Server, Time};
 
 /// What one exchange has brought, before it is known whether the process is still the one that the catalog is of.
 pub struct Reading {
@@ -38,10 +38,7 @@ pub async fn read(edges: &mut impl Edges, catalog: &Catalog, backends: &[&Manage
     commands.extend(backends.iter().map(|backend| Command::ShowServers(backend.name.clone())));
     commands.extend(rows.iter().flat_map(|(name, ids)| catalog.stat_commands(name, ids.as_ref())));
     let mut replies = edges.exchange(&commands).await?.into_iter();
-    let info = haproxy::parse_info(&replies.next().unwrap_or_default())?;
-    if info.stopping {
-        return Err(SocketError::Stopping);
-    }
+    let info = checked_info(&replies.next().unwrap_or_default())?;
     Ok(Reading { info, states: replies.by_ref().take(backends.len()).collect(), stats: replies.collect() })
 }
 
@@ -109,14 +106,18 @@ impl Reading {
         };
         Ok(names.iter().zip(states).map(assemble).collect())
     }
+}
 
-    /// Whether this is another process than `known`, which was `elapsed` old when last seen.
-    pub fn is_successor_of(&self, known: &Info, elapsed: Duration) -> bool {
-        // In a container each new process can get the same pid. Uptimes are cut to whole seconds.
-        let younger =
-            self.info.uptime < known.uptime || self.info.uptime + Duration::from_secs(3) < known.uptime + elapsed;
-        self.info.pid != known.pid || younger
-    }
+pub fn checked_info(reply: &[u8]) -> Result<Info, SocketError> {
+    Some(haproxy::parse_info(reply)?).filter(|info| !info.stopping).ok_or(SocketError::Stopping)
+}
+
+/// Whether this is another process than the one that was last seen.
+pub fn is_successor(info: &Info, last_seen: Option<(&Info, Time)>, now: Time) -> bool {
+    let Some((known, at)) = last_seen else { return true };
+    // In a container each new process can get the same pid. Uptimes are cut to whole seconds.
+    let younger = info.uptime < known.uptime || info.uptime + Duration::from_secs(3) < known.uptime + now.since(at);
+    info.pid != known.pid || younger
 }
 
 /// A server is not idle while an old worker has a connection to it.

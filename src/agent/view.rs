@@ -16,7 +16,7 @@ pub struct Snapshot {
     /// Why it cannot be asked now.
     pub socket_error: Option<String>,
     pub old_workers: OldWorkers,
-    pub backends: BTreeMap<BackendName, Arc<BackendView>>,
+    pub backends: Arc<BTreeMap<BackendName, Arc<BackendView>>>,
     /// The servers of the backends that the config leaves out, as HAProxy's process started with them.
     pub unmanaged: Arc<Vec<(Target, Address)>>,
     /// The first fill is over.

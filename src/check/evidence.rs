@@ -27,8 +27,8 @@ pub struct Evidence {
     /// Absent without a `master_socket`.
     pub master: Option<Result<(), String>>,
     pub unwritable: Vec<Unwritable>,
-    /// haproxy.cfg names the very file that the agent keeps.
-    pub shares_state_file: bool,
+    /// The backends for which haproxy.cfg names the very state file that the agent keeps.
+    pub sharing_state_file: BTreeSet<BackendName>,
     /// The backends that HAProxy reads from their `backend_file`.
     pub from_backend_file: BTreeSet<BackendName>,
 }
@@ -49,7 +49,11 @@ pub async fn gather(config: Arc<Config>, live: Inspection, given: Option<Haproxy
         ),
         None => None,
     };
-    let loaded = cfg.as_ref().ok().and_then(HaproxyCfg::state_file);
+    let shares_state_file = |name: &BackendName| {
+        let (cfg, kept) = cfg.as_ref().ok().zip(config.server_state_file.as_ref())?;
+        let loaded = if kept.is_per_backend() { cfg.own_state_file(name.as_str())? } else { cfg.state_file()?.1 };
+        same_file(&loaded, &kept.path_for(name)).then(|| name.clone())
+    };
     let is_from_its_file = |name: &BackendName, table: &Table| {
         Some(same_file(&cfg.as_ref().ok()?.backend(name.as_str())?.header.file, &table.backend_file.as_ref()?.path))
     };
@@ -58,7 +62,7 @@ pub async fn gather(config: Arc<Config>, live: Inspection, given: Option<Haproxy
         rows: rows(&config).await.unwrap_or_default(),
         edited: cfg.as_ref().map(|cfg| edited(cfg, &config, live.info.uptime)).unwrap_or_default(),
         unwritable: unwritable(&config),
-        shares_state_file: loaded.zip(config.server_state_file.as_ref()).is_some_and(|((_, a), b)| same_file(&a, b)),
+        sharing_state_file: live.backends.iter().filter_map(|it| shares_state_file(&it.name)).collect(),
         from_backend_file: from_their_files.map(|it| it.name.clone()).collect(),
         config,
         live,
@@ -69,7 +73,7 @@ pub async fn gather(config: Arc<Config>, live: Inspection, given: Option<Haproxy
 }
 
 async fn rows(config: &Config) -> Option<Vec<StatRow>> {
-    let replies = Connection::open(&config.socket).await.ok()?.exchange(&[Command::ShowAllStats]).await.ok()?;
+    let replies = Connection::to(&config.socket).exchange(&[Command::ShowAllStats]).await.ok()?;
     parse_stat(replies.first()?).ok()
 }
 
@@ -89,8 +93,8 @@ fn edited(cfg: &HaproxyCfg, config: &Config, uptime: Duration) -> Vec<Arc<Path>>
 fn unwritable(config: &Config) -> Vec<Unwritable> {
     // The agent makes its `state_dir`, and replaces the other files by renaming.
     let made_by_agent = config.state_dir.ancestors().find(|folder| folder.exists());
-    let files = (config.server_state_file.iter().map(|file| ("server_state_file", file)))
-        .chain(backend_files(config).map(|file| ("backend_file", file)));
+    let files = (config.server_state_file.iter().map(|file| ("server_state_file", file.pattern())))
+        .chain(backend_files(config).map(|file| ("backend_file", file.as_path())));
     let folders = files.filter_map(|(key, file)| Some((key, file.parent().filter(|it| *it != config.state_dir)?)));
     let tried = made_by_agent.map(|folder| ("state_dir", folder)).into_iter().chain(folders);
     let fault = |(key, folder): (&'static str, &Path)| {

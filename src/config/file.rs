@@ -35,6 +35,7 @@ pub(super) struct HaproxyKeys {
     /// The master socket. It shows reloads at once, and the requests that old workers still hold.
     pub master_socket: Option<Parsed<Socket>>,
     /// The file that haproxy.cfg names in `server-state-file`, which the agent then keeps current.
+    /// With `{backend}` in its name, a file for each backend, for `load-server-state-from-file local`.
     pub server_state_file: Option<PathBuf>,
 }
 

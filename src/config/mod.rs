@@ -4,6 +4,7 @@ mod explain;
 mod file;
 pub mod reference;
 mod span;
+mod state_file;
 mod table;
 mod values;
 
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 pub use file::{BackendFile, ConfigFile};
 pub use span::Span;
+pub use state_file::StateFile;
 pub use table::{Pattern, Table};
 pub use values::{Listen, PeerAddress};
 
@@ -44,7 +46,7 @@ pub struct Config {
     pub dir: Arc<Path>,
     pub socket: Socket,
     pub master_socket: Option<Socket>,
-    pub server_state_file: Option<PathBuf>,
+    pub server_state_file: Option<StateFile>,
     pub state_dir: PathBuf,
     pub listen: Option<SocketAddr>,
     pub startup_timeout: Duration,
@@ -52,6 +54,8 @@ pub struct Config {
     pub peer_timeout: Option<Duration>,
     /// Names before globs, and longer globs before shorter ones: the first that matches a backend applies.
     pub tables: Vec<Arc<Table>>,
+    /// A glimpse of one server takes as long as reading this many. No key sets it; the simulation's backends are small.
+    pub servers_per_glimpse: usize,
 }
 
 impl Config {
@@ -127,7 +131,9 @@ impl Config {
                 twice.display()
             )));
         }
-        Ok(Self::assemble(file, tables, dir))
+        let config = Self::assemble(file, tables, dir);
+        config.server_state_file.iter().try_for_each(|file| file.validate(&config.state_dir)).map_err(ConfigError)?;
+        Ok(config)
     }
 
     /// A config of one table, with the defaults for all else.
@@ -150,13 +156,14 @@ impl Config {
             dir: dir.into(),
             socket: haproxy.socket.map_or(Socket::Unix(DEFAULT_SOCKET.into()), |socket| socket.0.relative_to(dir)),
             master_socket: haproxy.master_socket.map(|socket| socket.0.relative_to(dir)),
-            server_state_file: haproxy.server_state_file.map(|path| dir.join(path)),
+            server_state_file: haproxy.server_state_file.map(|path| StateFile::new(dir.join(path))),
             state_dir: agent.state_dir.map_or_else(default_state_dir, |path| dir.join(path)),
             listen: agent.listen.map_or(Listen::default(), |listen| listen.0).0,
             startup_timeout: agent.startup_timeout.map_or(Duration::from_secs(30), |span| span.0),
             peers: agent.peers.into_iter().map(|peer| peer.0).collect(),
             peer_timeout: agent.peer_timeout.map(|span| span.0),
             tables,
+            servers_per_glimpse: 128,
         }
     }
 

@@ -30,6 +30,11 @@ fn the_most_specific_table_applies() {
 fn a_mistake_names_its_line_and_its_cure() {
     for (text, expected) in [
         ("[backend.web]\n\nsesion_idle = '1s'", "line 3: unknown key `sesion_idle`; did you mean `session_idle`?"),
+        ("haproxy.server_state_file = '{backend}/x'\n[backend.web]", "`server_state_file` has {backend} in a folder's"),
+        (
+            "haproxy.server_state_file = 'x/{backend}'\nagent.state_dir = 'x'\n[backend.web]",
+            "with that `server_state_file`, a backend's file could replace one of the agent's own",
+        ),
         ("[backend.web]\nservers = 'Slots'", "line 2: unknown choice `Slots`; did you mean `slots`?"),
         ("[backend.web]\nsource.consol.service = 'x'", "line 2: unknown choice `consol`; did you mean `consul`?"),
         ("[backend.web]\nmin_capacity = 0.5", "line 2: invalid type: floating point `0.5`, expected a share in quotes"),

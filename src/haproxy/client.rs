@@ -1,11 +1,12 @@
 //! A short-lived connection to the stats socket. One that stayed open would keep an old worker alive after a reload.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 use std::{fmt, io};
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use futures_util::StreamExt;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
@@ -61,23 +62,30 @@ impl Socket {
         }
     }
 
-    pub(super) async fn open(&self) -> Result<(Reader, Writer), SocketError> {
-        let opening = async {
-            io::Result::<(Reader, Writer)>::Ok(match self {
-                Self::Unix(path) => {
-                    let (reader, writer) = UnixStream::connect(path).await?.into_split();
-                    (Box::new(reader), Box::new(writer))
-                }
-                Self::Tcp(address) => {
-                    let stream = TcpStream::connect(address).await?;
-                    stream.set_nodelay(true)?;
-                    let (reader, writer) = stream.into_split();
-                    (Box::new(reader), Box::new(writer))
-                }
-            })
-        };
-        Ok(timeout(PATIENCE, opening).await.map_err(|_| SocketError::Silent)??)
+    /// As much of `first` as can be sent at once is sent, and taken off it.
+    pub(super) async fn open(&self, first: &mut BytesMut) -> Result<(Reader, Writer), SocketError> {
+        match self {
+            Self::Unix(path) => {
+                let (reader, writer) = connect_and_send(path, first)?.into_split();
+                Ok((Box::new(reader), Box::new(writer)))
+            }
+            Self::Tcp(address) => {
+                let stream =
+                    timeout(PATIENCE, TcpStream::connect(address)).await.map_err(|_| SocketError::Silent)??;
+                stream.set_nodelay(true)?;
+                let (reader, writer) = stream.into_split();
+                Ok((Box::new(reader), Box::new(writer)))
+            }
+        }
     }
+}
+
+/// A Unix socket connects at once or not at all. Asking the reactor whether it has would take as long as the reply.
+fn connect_and_send(path: &Path, first: &mut BytesMut) -> io::Result<UnixStream> {
+    let mut stream = mio::net::UnixStream::connect(path)?;
+    // A fault shows again when the rest is written.
+    first.advance(stream.write(first).unwrap_or(0));
+    UnixStream::from_std(stream.into())
 }
 
 /// Each message follows the socket's name, and says what to do.
@@ -118,31 +126,37 @@ impl From<io::Error> for SocketError {
     }
 }
 
+/// It connects at its first exchange.
 pub struct Connection {
-    replies: FramedRead<Reader, ReplyCodec>,
-    writer: Writer,
-    prompted: bool,
+    socket: Socket,
+    ends: Option<(FramedRead<Reader, ReplyCodec>, Writer)>,
 }
 
 impl Connection {
-    pub async fn open(socket: &Socket) -> Result<Self, SocketError> {
-        let (reader, writer) = socket.open().await?;
-        Ok(Self { replies: FramedRead::new(reader, ReplyCodec::default()), writer, prompted: false })
+    pub fn to(socket: &Socket) -> Self {
+        Self { socket: socket.clone(), ends: None }
     }
 
     /// Sends all of `commands` at once and returns one reply for each. After an error the connection is of no use.
     pub async fn exchange(&mut self, commands: &[Command]) -> Result<Vec<Bytes>, SocketError> {
-        let greetings = usize::from(!std::mem::replace(&mut self.prompted, true));
+        let greetings = usize::from(self.ends.is_none());
         let mut batch = BytesMut::from("prompt\n".repeat(greetings).as_str());
         for command in commands {
-            self.replies.decoder_mut().encode(command, &mut batch)?;
+            ReplyCodec::default().encode(command, &mut batch)?;
         }
-        let write = async { Ok(self.writer.write_all(&batch).await?) };
+        let (incoming, writer) = match &mut self.ends {
+            Some(ends) => ends,
+            none => {
+                let (reader, writer) = self.socket.open(&mut batch).await?;
+                none.insert((FramedRead::new(reader, ReplyCodec::default()), writer))
+            }
+        };
+        let write = async { Ok(writer.write_all(&batch).await?) };
         // HAProxy stops reading while its replies are unread, so a long batch must be written and read together.
         let read = async {
             let mut replies: Vec<Bytes> = Vec::with_capacity(greetings + commands.len());
             while replies.len() < greetings + commands.len() {
-                let reply = timeout(PATIENCE, self.replies.next()).await.map_err(|_| SocketError::Silent)?;
+                let reply = timeout(PATIENCE, incoming.next()).await.map_err(|_| SocketError::Silent)?;
                 replies.push(reply.ok_or(SocketError::Closed)??);
             }
             Ok::<_, SocketError>(replies.split_off(greetings))

@@ -33,8 +33,11 @@ impl Decoder for ReplyCodec {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "a reply is over 256 MiB"));
         }
         self.searched = buffer.len().saturating_sub(PROMPT.len() - 1);
-        // The default of one byte would have a long reply read in many small pieces.
-        buffer.reserve(16 << 10);
+        // The default of one byte would have a long reply read in many small pieces. But each reply keeps its buffer
+        // alive, so short ones that trickle in must not get one each.
+        if buffer.capacity() - buffer.len() < 2 << 10 {
+            buffer.reserve(16 << 10);
+        }
         Ok(None)
     }
 

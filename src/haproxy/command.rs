@@ -120,6 +120,11 @@ pub enum Command {
         backend: u32,
         server: Option<u32>,
     },
+    /// The row of one server, and then that of its backend.
+    ShowGlimpse {
+        backend: u32,
+        server: u32,
+    },
     ShowTables,
     /// Cut short on purpose: which error comes back tells whether the table stores server ids, without a scan.
     AskTable(TableName),
@@ -152,6 +157,7 @@ impl fmt::Display for Command {
             Self::ShowServers(backend) => write!(f, "show servers state {backend}"),
             Self::ShowAllStats => write!(f, "show stat -1 6 -1"),
             Self::ShowStats { backend, server } => write!(f, "show stat {backend} 4 {}", server.map_or(-1, i64::from)),
+            Self::ShowGlimpse { backend, server } => write!(f, "show stat {backend} 6 {server}"),
             Self::ShowTables => write!(f, "show table"),
             Self::AskTable(table) => write!(f, "show table {} data.server_id", table.0),
             Self::SetWeight(target, weight) => write!(f, "set server {target} weight {weight}"),

@@ -18,7 +18,9 @@ fn safe_posture(keep: Keep) -> Posture {
 }
 
 /// Writes nothing for a declared server in service, since a line overrides edits to haproxy.cfg.
-pub fn state_file_line(file: &mut String, backend: &BackendName, server: &Server, keep: Keep) {
+///
+/// HAProxy minds the backend's id only in a backend's own file, and then merely warns if it is another.
+pub fn state_file_line(file: &mut String, (backend_id, backend): (u32, &BackendName), server: &Server, keep: Keep) {
     let posture = match server.origin {
         Origin::Slot => safe_posture(keep),
         Origin::Declared if !keep.posture.in_service() => keep.posture,
@@ -38,10 +40,10 @@ pub fn state_file_line(file: &mut String, backend: &BackendName, server: &Server
     };
     let ip = server.address.map_or("-".to_owned(), |address| address.ip().to_string());
     let host = if server.origin == Origin::Slot { Server::SLOT_HOST } else { "-" };
-    // Ids are 0 and not forced, so that HAProxy goes by the names. The check reads "not run yet".
+    // Ids are not forced, so that HAProxy goes by the names. The check reads "not run yet".
     let _ = writeln!(
         file,
-        "0 {backend} 0 {} {ip} {} {admin} {} {} 0 1 0 0 {} {} 0 0 {host} {} -",
+        "{backend_id} {backend} 0 {} {ip} {} {admin} {} {} 0 1 0 0 {} {} 0 0 {host} {} -",
         server.name,
         if up { 2 } else { 0 },
         posture.weight,

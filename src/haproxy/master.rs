@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use bytes::BytesMut;
 use nom::character::complete::{space1, u32 as number};
 use nom::sequence::terminated;
 use nom::{IResult, Parser};
@@ -33,7 +34,7 @@ pub struct Master<'a>(pub &'a Socket);
 impl Master<'_> {
     /// Returns when the master closes an idle connection, which it does as a reload begins.
     pub async fn until_closed(self, connected: impl FnOnce()) -> Result<(), SocketError> {
-        let (mut reader, _writer) = self.0.open().await?;
+        let (mut reader, _writer) = self.0.open(&mut BytesMut::new()).await?;
         connected();
         // Closed is closed, be it by an end of file or a reset.
         let _ = tokio::io::copy(&mut reader, &mut tokio::io::sink()).await;
@@ -68,7 +69,7 @@ impl Master<'_> {
     }
 
     async fn ask(self, command: &str) -> Result<Vec<u8>, SocketError> {
-        let (reader, mut writer) = self.0.open().await?;
+        let (reader, mut writer) = self.0.open(&mut BytesMut::new()).await?;
         let asking = async {
             // The master keeps a connection open until it is told to close it.
             writer.write_all(format!("{command}\nquit\n").as_bytes()).await?;

@@ -21,7 +21,7 @@ pub use info::{Info, Level, Version, parse_info, parse_level, parse_tables, stor
 pub use master::{Master, OldLoad};
 #[cfg(feature = "internals")]
 pub use master::{parse_sessions, parse_workers};
-pub use stat::{StatRow, parse_stat};
+pub use stat::{StatRow, parse_glimpse, parse_stat};
 pub use state::parse_servers;
 pub use steps::{Reach, commands_for};
 pub use table::ParseError;

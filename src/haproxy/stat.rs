@@ -3,7 +3,7 @@
 use super::command::message;
 use super::table::{Rows, count, text, value};
 use super::{ParseError, Target};
-use crate::model::{Address, BackendName, Counters, Label, ServerName};
+use crate::model::{Address, BackendName, Counters, Glimpse, Label, ServerName};
 
 const COLUMNS: [&str; 21] = [
     "pxname",
@@ -60,6 +60,21 @@ pub fn parse_stat(reply: &[u8]) -> Result<Vec<StatRow>, ParseError> {
         return Ok(Vec::new());
     }
     Rows::new(&reply, b',', COLUMNS, REQUIRED)?.filter_map(|row| row.and_then(stat_row).transpose()).collect()
+}
+
+/// Reads the reply to [`Command::ShowGlimpse`](super::Command::ShowGlimpse). Nothing if the server is gone.
+pub fn parse_glimpse(reply: &[u8]) -> Option<Glimpse> {
+    let (reply, columns) = (text(reply), ["type", "svname", "addr", "status", "weight", "act"]);
+    let mut rows = Rows::new(&reply, b',', columns, columns.len()).ok()?.map_while(Result::ok);
+    let (["2", name, address, status, weight, _], ["1", .., usable]) = (rows.next()?, rows.next()?) else {
+        return None;
+    };
+    Some(Glimpse {
+        name: name.parse().ok()?,
+        address: address.parse().ok(),
+        serving_weight: weight.parse().ok().filter(|weight| *weight > 0 && matches!(status, "UP" | "no check")),
+        usable_in_backend: usable.parse().ok()?,
+    })
 }
 
 fn stat_row(row: [&str; COLUMNS.len()]) -> Result<Option<StatRow>, ParseError> {

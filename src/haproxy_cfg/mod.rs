@@ -159,8 +159,17 @@ impl HaproxyCfg {
     /// The file that `load-server-state-from-file global` loads.
     pub fn state_file(&self) -> Option<(&Line, PathBuf)> {
         let line = self.global("server-state-file").last()?;
-        let base = self.global("server-state-base").last().and_then(|line| line.word(1));
-        Some((line, Path::new(base.unwrap_or_default()).join(line.word(1)?)))
+        Some((line, self.state_base().join(line.word(1)?)))
+    }
+
+    /// The file that a backend loads with `load-server-state-from-file local`.
+    pub fn own_state_file(&self, backend: &str) -> Option<PathBuf> {
+        let named = self.backend(backend)?.setting("server-state-file-name").and_then(|line| line.word(1));
+        Some(self.state_base().join(named.filter(|name| *name != "use-backend-name").unwrap_or(backend)))
+    }
+
+    fn state_base(&self) -> &Path {
+        Path::new(self.global("server-state-base").last().and_then(|line| line.word(1)).unwrap_or_default())
     }
 
     /// The line that declares a stick table, and the name of the `peers` section that shares it.

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -95,8 +96,8 @@ pub enum Probe {
 /// A source's whole answer for one backend.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Listing {
-    /// Sorted by address, one entry for each.
-    endpoints: Vec<Endpoint>,
+    /// Sorted by address, one entry for each. Shared, since a source keeps a copy of each answer.
+    endpoints: Arc<Vec<Endpoint>>,
     /// How many servers the source aims at, where it says so.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wanted: Option<usize>,
@@ -115,7 +116,7 @@ impl Listing {
         let mut endpoints: Vec<Endpoint> = endpoints.into_iter().collect();
         endpoints.sort_unstable();
         endpoints.dedup_by_key(|endpoint| endpoint.address);
-        Self { endpoints, ..Self::default() }
+        Self { endpoints: Arc::new(endpoints), ..Self::default() }
     }
 
     pub fn endpoints(&self) -> &[Endpoint] {
@@ -123,8 +124,15 @@ impl Listing {
     }
 
     pub fn get(&self, address: Address) -> Option<&Endpoint> {
-        let index = self.endpoints.binary_search_by_key(&address, |endpoint| endpoint.address).ok()?;
-        self.endpoints.get(index)
+        self.endpoints.get(self.position_of(address, 0)?)
+    }
+
+    /// A right `guess` spares the search.
+    pub fn position_of(&self, address: Address, guess: usize) -> Option<usize> {
+        match self.endpoints.get(guess) {
+            Some(endpoint) if endpoint.address == address => Some(guess),
+            _ => self.endpoints.binary_search_by_key(&address, |endpoint| endpoint.address).ok(),
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod address;
 mod endpoint;
+mod finder;
 mod fleet;
 mod phase;
 mod policy;
@@ -12,10 +13,11 @@ mod time;
 
 pub use address::{Address, AddressError};
 pub use endpoint::{Endpoint, EndpointState, Listing, Probe, Weight};
+pub use finder::Finder;
 pub use fleet::{Peer, PeerBackend, PeerServer, Stage, Standing, Trial, Verdict};
 pub use phase::{Cause, Phase};
 pub use policy::{DrainChecks, MinCapacity, Mode, Percent, Policy, RolloutPolicy, Strategy};
-pub use server::{Admin, Backend, Check, Counters, Health, Load, Origin, Posture, Server};
+pub use server::{Admin, Backend, Check, Counters, Glimpse, Health, Load, Origin, Posture, Server};
 pub use step::{Action, Change, Keep};
 pub use text::{BackendName, Label, ServerName, printable};
 pub use time::{Time, spoken};

@@ -151,6 +151,11 @@ impl Server {
         self.posture.admin == Admin::Maint || self.imposed == Admin::Maint
     }
 
+    /// HAProxy counts it in its backend's `act`: it is no `backup`, and takes new clients.
+    pub fn is_usable(&self) -> bool {
+        !self.backup && self.posture.in_service() && self.imposed == Admin::Ready && self.health == Health::Up
+    }
+
     /// Nothing in HAProxy would ever mark it UP or DOWN.
     pub fn is_unchecked(&self) -> bool {
         self.check == Check::Absent && self.tracks.is_none()
@@ -165,4 +170,15 @@ pub struct Backend {
     /// It has a cookie, or HAProxy has a stick table that it may use.
     pub sticky: bool,
     pub can_add_servers: bool,
+}
+
+/// One server's row of `show stat` with that of its backend: a look whose cost does not grow with the backend.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Glimpse {
+    pub name: ServerName,
+    pub address: Option<Address>,
+    /// Absent unless it takes new clients, and has not begun to fail its check.
+    pub serving_weight: Option<u16>,
+    /// How many servers are [usable](Server::is_usable).
+    pub usable_in_backend: usize,
 }

@@ -15,6 +15,10 @@ impl Time {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }
 
+    pub fn rounded_down_to(self, unit: Duration) -> Self {
+        Self(self.0 - self.0 % millis(unit).max(1))
+    }
+
     pub fn before(self, span: Duration) -> Self {
         Self(self.0.saturating_sub(millis(span)))
     }

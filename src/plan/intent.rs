@@ -1,18 +1,21 @@
 //! What the source and the people in charge want of each server.
 
-use std::collections::HashSet;
+use std::cell::LazyCell;
+use std::collections::{BTreeSet, HashSet};
 
 use super::member::{Intent, Member, Roster};
 use super::memory::{Head, Presence};
 use super::{Facts, Wanted, rollout};
-use crate::model::{Address, Cause, Endpoint, EndpointState, Listing, Mode, Origin, Phase, Time};
+use crate::model::{Address, Cause, Endpoint, EndpointState, Label, Listing, Mode, Origin, Phase, Time};
 
 pub(super) fn read_source<'a>(facts: &Facts<'a>, head: &mut Head, roster: &mut Roster<'a>) {
     if let Wanted::Listed(listing) = facts.wanted {
         let covered = attach_endpoints(listing, &mut roster.members);
         rollout::follow_renaming(head, listing, &mut roster.members);
-        let ready = listing.endpoints().iter().filter(|endpoint| endpoint.state == EndpointState::Ready);
-        for endpoint in ready.filter(|endpoint| !covered.contains(&endpoint.address)) {
+        let is_new = |(endpoint, covered): &(&Endpoint, &bool)| !**covered && endpoint.state == EndpointState::Ready;
+        let new = || listing.endpoints().iter().zip(&covered).filter(is_new);
+        roster.members.reserve_exact(new().count());
+        for (endpoint, _) in new() {
             let record = head.new_record(Some(endpoint.address), Phase::Joining, facts.now);
             roster.members.push(Member { endpoint: Some(endpoint), ..Member::new(record, None, true) });
         }
@@ -33,20 +36,29 @@ pub(super) fn read_source<'a>(facts: &Facts<'a>, head: &mut Head, roster: &mut R
     }
 }
 
-/// Returns the listed addresses that have a member.
-fn attach_endpoints<'a>(listing: &'a Listing, members: &mut [Member<'a>]) -> HashSet<Address> {
-    let mut covered: HashSet<Address> = HashSet::with_capacity(members.len());
+/// Returns for each of the listing's endpoints whether it has a member.
+fn attach_endpoints<'a>(listing: &'a Listing, members: &mut [Member<'a>]) -> Vec<bool> {
+    let endpoints = listing.endpoints();
+    let mut covered: Vec<bool> = vec![false; endpoints.len()];
+    let by_name: LazyCell<BTreeSet<(&Label, usize)>, _> = LazyCell::new(|| {
+        endpoints.iter().zip(0..).filter_map(|(it, index)| Some((it.host.as_ref()?, index))).collect()
+    });
+    let mut next = 0;
     for member in members {
-        let by_address = member.record.address.and_then(|address| listing.get(address));
+        let by_address = member.record.address.and_then(|address| listing.position_of(address, next));
         // HAProxy and the agent may resolve one host name differently.
         let by_host = || {
-            let server = member.server.filter(|server| server.host.is_some())?;
-            let same_port = |endpoint: &Endpoint| server.address.is_none_or(|at| at.port() == endpoint.address.port());
-            listing.endpoints().iter().find(|endpoint| endpoint.host == server.host && same_port(endpoint))
+            let (server, host) = member.server.and_then(|server| Some((server, server.host.as_ref()?)))?;
+            let port_at = |index: usize| endpoints.get(index).map(|endpoint| endpoint.address.port());
+            let mut named = by_name.range((host, 0)..(host, usize::MAX)).map(|(_, index)| *index);
+            named.find(|index| server.address.is_none_or(|at| Some(at.port()) == port_at(*index)))
         };
+        let Some(index) = by_address.or_else(by_host) else { continue };
         // A stale state file can put one endpoint into two slots. The second leaves.
         let spare = member.record.is_ours() || member.server.is_none();
-        member.endpoint = by_address.or_else(by_host).filter(|endpoint| covered.insert(endpoint.address) || !spare);
+        let taken = covered.get_mut(index).is_some_and(|covered| std::mem::replace(covered, true));
+        member.endpoint = endpoints.get(index).filter(|_| !(taken && spare));
+        next = index + 1;
     }
     covered
 }

@@ -137,6 +137,9 @@ impl Roster<'_> {
                 || record.notes.order.is_some()
                 || record.notes.departed.is_some()
         };
-        self.members.into_iter().filter(of_use).map(|member| member.record).collect()
+        // Collecting would keep the members' larger allocation.
+        let mut records: Vec<Record> = Vec::with_capacity(self.members.len());
+        records.extend(self.members.into_iter().filter(of_use).map(|member| member.record));
+        records
     }
 }

@@ -4,6 +4,7 @@
 //! earlier call took place: it looks.
 
 mod capacity;
+mod early;
 mod intent;
 mod member;
 mod memory;
@@ -21,6 +22,7 @@ mod vitals;
 use std::collections::BTreeMap;
 
 pub use capacity::Capacity;
+pub use early::{EarlyDrains, early_drains, newly_leaving};
 pub use memory::{Head, Memory, Record, RecordId};
 pub use reason::{Reason, Wait, Warning, counted};
 pub use report::{Pace, Report, ServerReport};
@@ -98,6 +100,14 @@ pub struct Plan {
 
 /// Plans one backend. `memory` comes back with the steps noted in it, and has to be saved before they are taken.
 pub fn plan(facts: &Facts<'_>, memory: &mut Memory) -> Plan {
+    let (roster, capacity, steps) = decide(facts, memory);
+    let report = report::describe(facts, &memory.head, &roster, capacity);
+    memory.records = roster.into_records(facts);
+    Plan { steps, report }
+}
+
+/// Moves the records out of `memory` and into the roster.
+fn decide<'a>(facts: &Facts<'a>, memory: &mut Memory) -> (member::Roster<'a>, Capacity, Vec<Step>) {
     let mut roster = observe::roster(facts, memory);
     let head = &mut memory.head;
     let answered = !matches!(facts.wanted, Wanted::Unknown);
@@ -114,7 +124,5 @@ pub fn plan(facts: &Facts<'_>, memory: &mut Memory) -> Plan {
         place::assign(facts, head, &mut roster);
         steps = steps::derive(facts, &mut roster.members);
     }
-    let report = report::describe(facts, head, &roster, capacity);
-    memory.records = roster.into_records(facts);
-    Plan { steps, report }
+    (roster, capacity, steps)
 }

@@ -12,7 +12,6 @@ pub enum Reason {
     /// The backend is paused, or its source has never answered.
     NotActing,
     Paused,
-    NoAnswer,
     Joining {
         waiting_for: Joining,
         overdue: bool,
@@ -111,7 +110,7 @@ impl fmt::Display for Capacity {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NotActing | Self::NoAnswer => f.write_str("left as it is until the source first answers"),
+            Self::NotActing => f.write_str("left as it is until the source first answers"),
             Self::Paused => f.write_str("left as it is until `drainward resume`"),
             Self::Joining { waiting_for, overdue: false } => write!(f, "{waiting_for}"),
             Self::Joining { waiting_for, overdue: true } => write!(f, "{waiting_for}, for longer than join_timeout"),

@@ -1,5 +1,6 @@
 //! What a pass has found, for the status, `wait`, peers and the reload files; and when to look again.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::member::{Member, Roster};
@@ -82,7 +83,7 @@ pub struct Report {
     /// Every server that should be in HAProxy is there, and has been checked.
     pub filled: bool,
     /// The checks that the agent has to run itself.
-    pub probes: Vec<(Address, Probe)>,
+    pub probes: BTreeMap<Address, Probe>,
     /// The ids of the servers whose rows of `show stat` the next pass needs.
     pub watch: Vec<(ServerName, u32)>,
     pub pace: Pace,
@@ -93,7 +94,8 @@ pub(super) fn describe(facts: &Facts<'_>, head: &Head, roster: &Roster<'_>, capa
     let members = &roster.members;
     let answered = !matches!(facts.wanted, Wanted::Unknown);
     let in_trial = head.rollout.as_ref().is_some_and(|standing| standing.trial.is_some());
-    let shown = members.iter().filter(|member| is_shown(member));
+    let mut servers: Vec<ServerReport> = Vec::with_capacity(members.len());
+    servers.extend(members.iter().filter(|member| is_shown(member)).map(|member| server_report(member, head, facts)));
     let watched = members.iter().filter(|member| in_trial || is_watched(member)).filter_map(|member| member.server);
     let probe = |member: &Member<'_>| Some((member.server?.address?, steps::probe_for(member, facts)?.clone()));
     let unfinished = |member: &Member<'_>| {
@@ -106,7 +108,7 @@ pub(super) fn describe(facts: &Facts<'_>, head: &Head, roster: &Roster<'_>, capa
         paused: head.paused,
         answered,
         capacity,
-        servers: shown.map(|member| server_report(member, head, facts)).collect(),
+        servers,
         free_slots: roster.free_slots.iter().map(|slot| slot.name.clone()).collect(),
         warnings: warnings(facts, head, roster),
         rollout: rollout::describe(head, members, facts),
@@ -167,7 +169,6 @@ fn server_report(member: &Member<'_>, head: &Head, facts: &Facts<'_>) -> ServerR
     let mut reason = match (&record.live.refused, &member.reason) {
         (Some((what, _)), _) => Reason::Refused(what.clone()),
         (None, Reason::NotActing) if head.paused => Reason::Paused,
-        (None, Reason::NotActing) => Reason::NoAnswer,
         (None, reason) => reason.clone(),
     };
     let tracked = member.server.and_then(|server| Some((server.tracks.clone()?, server.imposed)));

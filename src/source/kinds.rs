@@ -69,6 +69,11 @@ impl SourceConfig {
         matches!(self, Self::Marathon(config) if config.is_beside_marathon_lb())
     }
 
+    /// It needs to be told what is proven.
+    pub fn has_readiness_gate(&self) -> bool {
+        matches!(self, Self::Kubernetes(config) if config.has_readiness_gate())
+    }
+
     /// How to raise the socket's level, where another tool writes haproxy.cfg.
     pub fn admin_level_cure(&self) -> Option<&'static str> {
         self.implies_declared().then_some(marathon::ADMIN_LEVEL_CURE)

@@ -11,6 +11,7 @@ mod examples;
 mod fleets;
 mod floor;
 mod lab;
+mod large;
 mod measurements;
 mod metrics;
 mod mistakes;

@@ -21,21 +21,51 @@ each_haproxy!(
     ghosts_from_the_state_file,
     a_reload_that_puts_a_retired_server_back_is_undone,
     the_state_file_lets_edits_to_the_config_through,
+    twenty_reloads_from_a_backends_own_state_file,
+    each_backend_has_its_own_state_file_while_it_is_managed,
 );
 newest_haproxy!(haproxy_is_not_there_yet, the_agent_keeps_no_old_worker_alive);
 
 fn twenty_reloads_by_the_master_in_the_middle_of_a_drain(plan: Plan) {
-    twenty_reloads(plan.haproxy(HaproxySetup::master_worker));
+    twenty_reloads(plan.no_gap().haproxy(HaproxySetup::master_worker));
 }
 
 fn twenty_reloads_by_sf_in_the_middle_of_a_drain(plan: Plan) {
-    twenty_reloads(plan);
+    twenty_reloads(plan.no_gap());
+}
+
+fn twenty_reloads_from_a_backends_own_state_file(version: Version) {
+    twenty_reloads(Plan::slots(version).haproxy(HaproxySetup::state_file_for_each_backend));
+}
+
+fn each_backend_has_its_own_state_file_while_it_is_managed(version: Version) {
+    let (names, setup) = (["web", "api"], Haproxy::setup(version).state_file_for_each_backend());
+    let mut haproxy = names.iter().fold(setup, |setup, name| setup.backend(name, &slots(2))).start();
+    let apps = names.map(App::start);
+    let files = apps.each_ref().map(|app| EndpointsFile::listing([ready(app)]));
+    let tables = [0, 1].map(|index| format!("[backend.{}]\n{}", names[index], files[index].source()));
+    let mut agent = Agent::setup(&haproxy).start(&tables.concat());
+    apps.iter().for_each(|app| agent.until_phase(app.name(), [app], "serving"));
+
+    agent.kill();
+    haproxy.restart();
+    names.iter().for_each(|name| assert_eq!(Client::new(haproxy.front(name)).get().served_by(), *name));
+    assert!(!haproxy.log().contains("mismatch"), "{}", haproxy.log());
+
+    agent.start();
+    agent.until_phase("api", &apps[1..], "serving");
+    agent.write_config(&tables[0]);
+    agent.cli(&["reload"]).succeeded();
+    agent.kill();
+    haproxy.restart();
+    assert_eq!(Client::new(haproxy.front("web")).get().served_by(), "web");
+    assert!(haproxy.server("api", &apps[1]).is_none());
 }
 
 fn twenty_reloads(plan: Plan) {
     let (old, new) = (started::<2>("old"), started::<3>("new"));
     new[2].stop();
-    let mut lab = plan.sticky().no_gap().key("session_idle", "4s").serving(&old);
+    let mut lab = plan.sticky().key("session_idle", "4s").serving(&old);
     let (regulars, newcomers) = (lab.regulars_of(&old), lab.newcomers());
     lab.publish(replacing(&old, &new));
     lab.until(&old, "draining");

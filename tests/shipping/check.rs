@@ -129,6 +129,12 @@ fn a_reload_has_to_find_the_state_file(version: Version) {
     std::os::unix::fs::symlink(haproxy.dir(), &link).unwrap();
     with_key(&haproxy, &format!("server_state_file = {:?}", link.join("servers.state"))).are(&[]);
 
+    let for_each = |haproxy: &Haproxy, name: &str| format!("server_state_file = {:?}", haproxy.dir().join(name));
+    with_key(&haproxy, &for_each(&haproxy, "{backend}")).are(&["error state-file"]).with("/fix", "from-file local");
+    let own = sound(version.clone()).state_file_for_each_backend().start();
+    with_key(&own, &for_each(&own, "{backend}")).are(&[]);
+    with_key(&own, &for_each(&own, "{backend}.state")).are(&["error state-file"]).with("/fix", "/web.state");
+
     let stateless = Haproxy::setup(version).backend("web", &format!("{REDISPATCH}{}", slots(4))).start();
     with_key(&stateless, "server_state_file = 'kept'")
         .are(&["error state-file"])

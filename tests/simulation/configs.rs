@@ -73,6 +73,7 @@ impl Setup {
             format!("strategy = '{}'\n", format!("{:?}", self.strategy).to_lowercase()),
             "rollout = { steps = [10, 50], step_time = '500ms', verify_for = '1200ms', min_requests = 20 }\n".into(),
         ];
-        Config::parse(text.concat().as_bytes(), Path::new("/lb")).unwrap()
+        let config = Config::parse(text.concat().as_bytes(), Path::new("/lb")).unwrap();
+        if self.large { Config { servers_per_glimpse: 0, ..config } } else { config }
     }
 }

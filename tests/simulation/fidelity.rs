@@ -4,7 +4,9 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use drainward::internals::haproxy::{Command, STATE_FILE_HEADER, Target, parse_servers, parse_stat, state_file_line};
+use drainward::internals::haproxy::{
+    Command, STATE_FILE_HEADER, Target, parse_glimpse, parse_servers, parse_stat, state_file_line,
+};
 use drainward::internals::model::{Admin, Keep, Posture, Server, Weight};
 use drainward_rig::{App, Haproxy, PATIENCE, STICKY, Version, each_haproxy, free_address};
 use fastrand::Rng;
@@ -87,6 +89,12 @@ fn reading(mut ask: impl FnMut(&str) -> String) -> Vec<String> {
     let servers = parse_servers(ask("show servers state web").as_bytes()).unwrap().unwrap();
     let mut lines: Vec<String> = servers.iter().map(|server| format!("{server:?}")).collect();
     let stat = ask("show stat -1 4 -1");
+    let backend = parse_stat(stat.as_bytes()).unwrap().iter().find(|row| row.backend == web()).unwrap().backend_id;
+    for server in &servers {
+        let glimpse = parse_glimpse(ask(&Command::ShowGlimpse { backend, server: server.id }.to_string()).as_bytes());
+        lines.push(format!("{:?}", glimpse.unwrap()));
+    }
+    lines.push(format!("{} are usable", servers.iter().filter(|server| server.is_usable()).count()));
     let status = stat.lines().next().unwrap().split(',').position(|column| column == "status").unwrap();
     for (row, text) in parse_stat(stat.as_bytes()).unwrap().iter().zip(stat.lines().skip(1)) {
         let own = (row.id, row.address, row.cookie.is_some(), row.backup, text.split(',').nth(status));
@@ -120,7 +128,7 @@ fn commands_and_state_files_have_the_same_effect(version: Version) {
             let mut file = String::from(STATE_FILE_HEADER);
             for server in &servers {
                 let posture = Posture { admin: any_state(&mut rng), weight: rng.choice([0, 10, 30]).unwrap() };
-                state_file_line(&mut file, &web(), server, Keep { posture, up: rng.u8(..4) > 0 });
+                state_file_line(&mut file, (0, &web()), server, Keep { posture, up: rng.u8(..4) > 0 });
             }
             pair.restart(&file);
             continue;

@@ -56,6 +56,7 @@ fn setup(rng: &mut Rng) -> Setup {
         allow_empty: rng.u8(..6) == 0,
         connect_checks: rng.u8(..6) == 0,
         impatient: rng.u8(..3) == 0,
+        large: rng.bool(),
     }
 }
 

@@ -102,6 +102,8 @@ setup! {
     connect_checks: bool = false,
     /// Someone is always asking `wait --drained`, which makes the agent look more often.
     impatient: bool = false,
+    /// The agent treats the backend as a large one, and drains after a mere glimpse.
+    large: bool = false,
 }
 
 /// Times are in milliseconds. Nothing runs between two events unless one is a `Wait`.

@@ -9,7 +9,7 @@ use crate::model::Time;
 
 /// How often `show info` is read when nothing else is due. Without a master socket, this is how a reload is noticed.
 const HEARTBEAT: Duration = Duration::from_millis(250);
-/// With a master socket, only a restart of the master itself can go unannounced.
+/// For when the master socket announces reloads, or the agent's files see to it that one changes nothing.
 const SLOW_HEARTBEAT: Duration = Duration::from_secs(1);
 /// How long a reload may take before the agent stops expecting it.
 const RELOAD_TIME: Duration = Duration::from_secs(10);
@@ -44,8 +44,9 @@ impl Contact {
         self.failing.as_ref().map(|(error, _)| config.explain(error))
     }
 
-    pub fn wake_at(&self, backend_due: Time) -> Time {
-        if self.failing.is_some() { self.next_at } else { self.next_at.min(backend_due) }
+    pub fn wake_at(&self, backend_due: Time, watchful: bool) -> Time {
+        let heartbeat = self.seen.as_ref().filter(|_| watchful).map_or(Time::NEVER, |(_, at)| *at + HEARTBEAT);
+        if self.failing.is_some() { self.next_at } else { self.next_at.min(heartbeat).min(backend_due) }
     }
 
     pub fn try_again(&mut self) {
@@ -56,13 +57,12 @@ impl Contact {
         (self.reloading_since, self.next_at) = (Some(now), now);
     }
 
-    pub fn keep(&mut self, info: Info, is_new: bool, config: &Config, now: Time) {
+    pub fn keep(&mut self, info: Info, is_new: bool, now: Time) {
         if self.logged.end() || self.seen.is_none() {
             tracing::info!(version = %info.version.text, pid = info.pid, "connected to HAProxy");
         }
         self.reloading_since.take_if(|since| is_new || now.since(*since) > RELOAD_TIME);
-        let heartbeat = if config.master_socket.is_some() { SLOW_HEARTBEAT } else { HEARTBEAT };
-        self.next_at = now + self.reloading_since.map_or(heartbeat, |since| eager(now.since(since)));
+        self.next_at = now + self.reloading_since.map_or(SLOW_HEARTBEAT, |since| eager(now.since(since)));
         (self.seen, self.failing) = (Some((info, now)), None);
     }
 

@@ -1,6 +1,9 @@
 //! The agent's loop, without its waiting: what it has heard, what is due, and one pass. All I/O goes through [`Edges`].
 
+mod batch;
 mod contact;
+mod early;
+mod look;
 mod pass;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::contact::Contact;
+use super::backends::Backends;
 use super::managed::{Depth, Managed};
 use super::reload_files::ReloadFiles;
 use super::store::{Loaded, SavedBackend, Store};
@@ -17,7 +21,6 @@ use crate::api::Metrics;
 use crate::config::{Config, Pattern};
 use crate::haproxy::{Catalog, Info, Target};
 use crate::model::{Address, Backend, BackendName, Probe, Strategy, Time};
-use crate::plan::Pace;
 use crate::source::News;
 
 /// How often the files for a reload are compared with what they should hold.
@@ -25,20 +28,21 @@ const FILE_CHECK: Duration = Duration::from_secs(2);
 
 pub struct Engine {
     pub(super) config: Arc<Config>,
-    pub(super) backends: BTreeMap<BackendName, Managed>,
+    pub(super) backends: Backends,
     pub(super) store: Store,
     pub(super) catalog: Catalog,
     contact: Contact,
     files: ReloadFiles,
     /// The latest reading of each backend whose lines in `files` are yet to be brought up to date.
-    unfiled: BTreeMap<BackendName, Backend>,
+    unfiled: BTreeMap<BackendName, Arc<Backend>>,
     files_checked_at: Time,
     old_workers: OldWorkers,
     pub(super) fleet: Arc<Fleet>,
     metrics: Arc<Metrics>,
     started_at: Time,
     ready: bool,
-    views: BTreeMap<BackendName, Arc<BackendView>>,
+    /// Shared with the latest snapshot, and copied only if that is still in use when a view changes.
+    views: Arc<BTreeMap<BackendName, Arc<BackendView>>>,
     /// The backends whose view is out of date.
     touched: BTreeSet<BackendName>,
     /// Changes whenever the set of backends or their tables do.
@@ -53,7 +57,7 @@ impl Engine {
         let mut engine = Self {
             fleet: Arc::new(Fleet { asked: config.peers.is_empty(), peers: Vec::new() }),
             config,
-            backends: BTreeMap::new(),
+            backends: Backends::default(),
             store: Store::new(saved),
             catalog: Catalog::default(),
             contact: Contact::default(),
@@ -64,7 +68,7 @@ impl Engine {
             metrics,
             started_at: now,
             ready: false,
-            views: BTreeMap::new(),
+            views: Arc::default(),
             touched: BTreeSet::new(),
             roll: 0,
             ticket: 0,
@@ -111,22 +115,22 @@ impl Engine {
                 backend.nearest = self.catalog.backends.keys().min_by_key(distance).cloned();
             }
             backend.trackers = Arc::new(self.catalog.trackers_in(name));
-            (backend.due_at, backend.depth) = (Time(0), Depth::All);
-            self.backends.insert(name.clone(), backend);
+            (backend.due_at, backend.depth, backend.settled_reading) = (Time(0), Depth::All, None);
+            self.backends.insert(backend);
         }
-        before.keys().for_each(|name| self.metrics.forget(name));
+        before.values().for_each(|backend| self.metrics.forget(&backend.name));
         if known {
-            self.store.keep_only(|name| self.backends.contains_key(name));
+            self.store.keep_only(|name| self.backends.contains(name));
         }
         self.files.keep_only(|name| self.backends.get(name).is_some_and(Managed::is_active));
-        self.unmanaged = Arc::new(self.catalog.servers_outside(|name| self.backends.contains_key(name)));
-        self.views.clear();
-        self.touched = self.backends.keys().cloned().collect();
+        self.unmanaged = Arc::new(self.catalog.servers_outside(|name| self.backends.contains(name)));
+        self.views = Arc::default();
+        self.touched = self.backends.values().map(|backend| backend.name.clone()).collect();
         self.roll += 1;
     }
 
     pub fn hear(&mut self, backend: &BackendName, news: News, now: Time) {
-        if let Some(managed) = self.backends.get_mut(backend) {
+        if let Some(mut managed) = self.backends.get_mut(backend) {
             let known = managed.listing().cloned();
             managed.hear(news, now);
             // The tool that writes haproxy.cfg has the same news, and its reload may add servers that are not ready.
@@ -139,11 +143,8 @@ impl Engine {
     }
 
     pub fn hear_probe(&mut self, backend: &BackendName, address: Address, probe: &Probe, passed: bool, now: Time) {
-        let Some(managed) = self.backends.get_mut(backend) else { return };
-        let asked = managed
-            .report
-            .as_ref()
-            .is_some_and(|report| report.probes.iter().any(|(at, what)| *at == address && what == probe));
+        let Some(mut managed) = self.backends.get_mut(backend) else { return };
+        let asked = managed.report.as_ref().is_some_and(|report| report.probes.get(&address) == Some(probe));
         if asked && managed.probed.insert(address, passed) != Some(passed) {
             managed.due_at = managed.due_at.min(now);
         }
@@ -152,11 +153,11 @@ impl Engine {
     pub fn hear_peers(&mut self, fleet: Arc<Fleet>, now: Time) {
         let first = fleet.asked && !self.fleet.asked;
         self.fleet = fleet;
-        for backend in
-            self.backends.values_mut().filter(|backend| first || backend.table.policy.strategy != Strategy::Rolling)
-        {
-            backend.due_at = backend.due_at.min(now);
-        }
+        self.backends.change_all(|backend| {
+            if first || backend.table.policy.strategy != Strategy::Rolling {
+                backend.due_at = backend.due_at.min(now);
+            }
+        });
     }
 
     /// HAProxy's master has begun a reload.
@@ -167,30 +168,38 @@ impl Engine {
     /// Asks for a fresh look at some backends, or at all. Their views will carry `ticket` once it has been had.
     pub fn look(&mut self, names: Option<&[BackendName]>, all_counters: bool, ticket: u64) {
         self.ticket = self.ticket.max(ticket);
-        for backend in
-            self.backends.values_mut().filter(|backend| names.is_none_or(|names| names.contains(&backend.name)))
-        {
+        let ask = |backend: &mut Managed| {
             backend.tickets.0 = backend.tickets.0.max(ticket);
             backend.due_at = backend.due_at.min(backend.looked_at + backend.least_interval());
             if all_counters {
                 backend.depth = Depth::All;
             }
+        };
+        let Some(names) = names else { return self.backends.change_all(ask) };
+        for name in names {
+            self.backends.get_mut(name).into_iter().for_each(|mut backend| ask(&mut backend));
         }
     }
 
     /// When the next pass is due, unless something is heard before.
     pub fn wake_at(&self) -> Time {
-        let due = self.backends.values().filter(|backend| backend.is_active()).map(|backend| backend.due_at).min();
-        self.contact.wake_at(due.unwrap_or(Time::NEVER))
+        self.contact.wake_at(self.backends.next_due_at(), self.fears_unseen_reload())
+    }
+
+    /// A reload would come unannounced, and might leave something to be put right.
+    fn fears_unseen_reload(&self) -> bool {
+        let sums = self.backends.sums();
+        let slots_kept = sums.of_slots == 0 || self.config.server_state_file.is_some();
+        self.config.master_socket.is_none() && (sums.exposed > 0 || !slots_kept || self.files.fault.get().is_some())
     }
 
     /// Whether anything is under way that a peer's answer could move on.
     pub fn is_in_motion(&self) -> bool {
-        self.backends.values().filter_map(|backend| backend.report.as_ref()).any(|report| report.pace != Pace::Rest)
+        self.backends.sums().in_motion > 0
     }
 
     pub fn probes(&self) -> impl Iterator<Item = (&BackendName, Address, &Probe)> {
-        let reports = self.backends.iter().filter_map(|(name, backend)| Some((name, backend.report.as_ref()?)));
+        let reports = self.backends.probing().filter_map(|backend| Some((&backend.name, backend.report.as_ref()?)));
         reports.flat_map(|(name, report)| report.probes.iter().map(move |(address, probe)| (name, *address, probe)))
     }
 
@@ -214,27 +223,27 @@ impl Engine {
     fn write_files(&mut self, edges: &mut impl Edges) {
         for (name, backend) in std::mem::take(&mut self.unfiled) {
             if let Some((managed, Some(report))) = self.backends.get(&name).map(|it| (it, &it.report)) {
-                self.files.update(&self.config, managed, &backend, report);
+                let id = self.catalog.backends.get(&name).map_or(0, |proxy| proxy.id);
+                self.files.update(&self.config, managed, id, &backend, report);
             }
         }
-        let read = self.backends.values().all(|backend| !backend.is_active() || backend.report.is_some());
+        let read = self.backends.sums().unread == 0;
         self.files.write(&self.config, self.contact.has_catalog() && read, edges);
     }
 
     /// What is known now. Whatever has changed since the last snapshot is logged.
     pub fn snapshot(&mut self, now: Time) -> Snapshot {
         for name in std::mem::take(&mut self.touched) {
-            let Some(backend) = self.backends.get_mut(&name) else { continue };
+            let Some(mut backend) = self.backends.get_mut(&name) else { continue };
             backend.show(&self.metrics);
             if backend.is_hidden() {
-                self.views.remove(&name);
+                Arc::make_mut(&mut self.views).remove(&name);
             } else {
-                self.views.insert(name, Arc::new(backend.view()));
+                Arc::make_mut(&mut self.views).insert(name, Arc::new(backend.view()));
             }
         }
-        let filled =
-            || self.contact.has_catalog() && self.backends.values().all(|backend| backend.filled || backend.foreign);
-        self.ready = self.ready || filled() || now.since(self.started_at) >= self.config.startup_timeout;
+        let filled = self.contact.has_catalog() && self.backends.sums().unfilled == 0;
+        self.ready |= filled || now.since(self.started_at) >= self.config.startup_timeout;
         Snapshot {
             process: self.contact.process().cloned(),
             socket_error: self.contact.error(&self.config),

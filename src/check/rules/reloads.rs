@@ -31,26 +31,34 @@ fn no_state_file(it: &Subject<'_>) -> Option<Finding> {
 }
 
 fn state_file_not_loaded(it: &Subject<'_>) -> Option<Finding> {
-    let kept = it.evidence.config.server_state_file.as_ref().filter(|_| needs_state_file(it))?.display();
+    let file = it.evidence.config.server_state_file.as_ref().filter(|_| needs_state_file(it))?;
+    let path = file.path_for(&it.preview.name);
+    let kept = path.display();
     let (cfg, section) = it.cfg.zip(it.section)?;
     let finding =
         |level, why: &str| Finding::new(level, "state-file", format!("a reload would not load {kept}: {why}"));
-    let Some((line, loaded)) = cfg.state_file() else {
+    let (scope, which, line, loaded, fix) = if file.is_per_backend() {
+        let fix = format!("write `server-state-file-name {kept}`, or set `server-state-base` to its folder");
+        ("local", "its own", it.line_for(LOAD), cfg.own_state_file(it.preview.name.as_str())?, fix)
+    } else if let Some((line, loaded)) = cfg.state_file() {
+        let fix = "give `server-state-file` and `server_state_file` the same path".into();
+        ("global", "the global", Some(line), loaded, fix)
+    } else {
         let fix = format!("add `server-state-file {kept}` to `global`, and `{LOAD} global` to `defaults`");
         return Some(finding(Level::Error, "haproxy.cfg names no state file").fix(fix));
     };
-    if section.setting(LOAD).and_then(|line| line.word(1)) != Some("global") {
-        let finding = finding(Level::Error, "this backend does not ask for the global state file");
-        return Some(finding.fix(format!("write `{LOAD} global`")).at(it.line_for(LOAD)));
+    if section.setting(LOAD).and_then(|line| line.word(1)) != Some(scope) {
+        let finding = finding(Level::Error, &format!("this backend does not ask for {which} state file"));
+        return Some(finding.fix(format!("write `{LOAD} {scope}`")).at(it.line_for(LOAD)));
     }
     let why = format!("haproxy.cfg names {}", loaded.display());
     let finding = match () {
-        () if it.evidence.shares_state_file => return None,
+        () if it.evidence.sharing_state_file.contains(&it.preview.name) => return None,
         () if it.evidence.launch.is_some() && !why.contains('$') => finding(Level::Error, &why),
         // A variable, or another container's mounts, can make two paths one file.
         () => Finding::unseen("state-file", format!("{why}, which may or may not be {kept} as seen from here")),
     };
-    Some(finding.fix("give `server-state-file` and `server_state_file` the same path").at(line))
+    Some(finding.fix(fix).at(line))
 }
 
 fn no_backend_file(it: &Subject<'_>) -> Option<Finding> {

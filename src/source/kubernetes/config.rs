@@ -62,8 +62,12 @@ impl KubernetesConfig {
         read().map_err(|cause: String| format!("{cause}; the form is kubernetes:[NAMESPACE/]SERVICE[:PORT]"))
     }
 
+    pub fn has_readiness_gate(&self) -> bool {
+        self.readiness_gate.is_some()
+    }
+
     pub(super) fn needs_pods(&self) -> bool {
-        self.readiness_gate.is_some() || self.version_label.is_some()
+        self.has_readiness_gate() || self.version_label.is_some()
     }
 }
 

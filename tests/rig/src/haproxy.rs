@@ -23,6 +23,8 @@ pub const CHECK: &str = "check inter 200ms fastinter 50ms downinter 50ms rise 2 
 /// Backend lines for cookies that follow a server's address.
 pub const STICKY: &str = "cookie SRV insert indirect nocache dynamic\ndynamic-cookie-key rig\n";
 
+const SHARED_STATE_FILE: &str = "servers.state";
+
 /// The backend line for this many free slots.
 pub fn slots(count: usize) -> String {
     format!("server-template s {count} slot.invalid:80 {CHECK} disabled init-addr last,127.0.0.1\n")
@@ -38,7 +40,8 @@ pub struct HaproxySetup {
     version: Version,
     dir: TempDir,
     master_worker: bool,
-    state_file: bool,
+    /// As the agent's config names it, in `dir`.
+    state_file: Option<&'static str>,
     level: &'static str,
     global: String,
     sections: String,
@@ -68,7 +71,13 @@ impl HaproxySetup {
 
     /// Loads the server state file at each start; an agent set up for this HAProxy keeps it.
     pub fn state_file(mut self) -> Self {
-        self.state_file = true;
+        self.state_file = Some(SHARED_STATE_FILE);
+        self
+    }
+
+    /// The same, with `load-server-state-from-file local`.
+    pub fn state_file_for_each_backend(mut self) -> Self {
+        self.state_file = Some("{backend}");
         self
     }
 
@@ -125,8 +134,11 @@ impl HaproxySetup {
     fn render(&self) -> String {
         let (dir, level, global) = (self.dir().display(), self.level, &self.global);
         let (state_file, load_state) = match self.state_file {
-            true => (format!("server-state-file {dir}/servers.state"), "load-server-state-from-file global"),
-            false => Default::default(),
+            Some(name @ SHARED_STATE_FILE) => {
+                (format!("server-state-file {dir}/{name}"), "load-server-state-from-file global")
+            }
+            Some(_) => (format!("server-state-base {dir}"), "load-server-state-from-file local"),
+            None => Default::default(),
         };
         let mut config = format!(
             "global\nmaxconn 500\nnbthread 2\nstats socket {dir}/admin.sock level {level} expose-fd listeners\n\
@@ -159,7 +171,7 @@ impl Haproxy {
             version,
             dir: tempfile::Builder::new().prefix("haproxy").tempdir().unwrap(),
             master_worker: false,
-            state_file: false,
+            state_file: None,
             level: "admin",
             global: String::new(),
             sections: String::new(),
@@ -191,7 +203,7 @@ impl Haproxy {
     }
 
     pub fn state_file(&self) -> Option<PathBuf> {
-        self.setup.state_file.then(|| self.dir().join("servers.state"))
+        self.setup.state_file.map(|name| self.dir().join(name))
     }
 
     /// Where clients reach this backend.
@@ -218,7 +230,7 @@ impl Haproxy {
     #[track_caller]
     pub fn start(&mut self) {
         assert!(self.processes.is_empty(), "HAProxy is running already");
-        if let Some(path) = self.state_file().filter(|path| !path.exists()) {
+        if let Some(path) = self.state_file().filter(|path| path.ends_with(SHARED_STATE_FILE) && !path.exists()) {
             fs::write(path, "1\n").unwrap();
         }
         self.write_config();

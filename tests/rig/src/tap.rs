@@ -22,6 +22,8 @@ pub enum Fault {
     Hang,
     /// Hangs up three whole lines into a `show stat` or `show servers state`.
     CutListings,
+    /// The same, but `show stat` works.
+    CutStates,
     /// Every command gets an answer that no HAProxy gives.
     Nonsense,
     /// Reads work; each change is answered `Unknown command`, and not made.
@@ -56,6 +58,7 @@ impl State {
             Fault::Hang => Verdict::Swallow,
             Fault::Nonsense => Verdict::Answer("\u{1b}[2J418, I'm a teapot,,\n\n> "),
             Fault::CutListings if listing => Verdict::PassAndCutReply,
+            Fault::CutStates if command.starts_with("show servers state") => Verdict::PassAndCutReply,
             Fault::RefuseChanges if changing => Verdict::Answer("Unknown command.\n\n> "),
             Fault::LoseReplies if changing => Verdict::PassAndHangUp,
             _ => Verdict::Pass,

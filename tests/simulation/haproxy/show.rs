@@ -10,7 +10,7 @@ const API: &str = "4";
 
 const STATE_HEADER: &str = "1\n# srv_id srv_name srv_addr srv_op_state srv_admin_state srv_uweight srv_iweight \
     srv_check_status srv_check_state srv_agent_state srv_fqdn srv_port\n";
-const STAT_HEADER: &str = "# pxname,svname,type,iid,sid,qcur,scur,stot,status,bck,tracked,check_status,econ,eresp,wredis,hrsp_5xx,addr,cookie\n";
+const STAT_HEADER: &str = "# pxname,svname,type,iid,sid,qcur,scur,stot,status,bck,tracked,check_status,econ,eresp,wredis,hrsp_5xx,addr,cookie,weight,act\n";
 
 impl Worker {
     pub(super) fn show(&self, what: &[&str]) -> String {
@@ -42,12 +42,13 @@ impl Worker {
             }
             if with_backends {
                 let cookie = if self.stickiness == Stickiness::Cookie { "SRV" } else { "" };
-                writeln!(reply, "web,BACKEND,1,{WEB},0,0,0,0,UP,0,,,0,0,0,0,,{cookie}").unwrap();
+                let usable = self.servers.iter().filter(|server| server.takes_newcomers() && !server.backup).count();
+                writeln!(reply, "web,BACKEND,1,{WEB},0,0,0,0,UP,0,,,0,0,0,0,,{cookie},,{usable}").unwrap();
             }
         }
         if proxy != WEB {
             if with_backends && self.servers.iter().any(|server| server.tracker.is_some()) {
-                writeln!(reply, "api,BACKEND,1,{API},0,0,0,0,UP,0,,,0,0,0,0,,").unwrap();
+                writeln!(reply, "api,BACKEND,1,{API},0,0,0,0,UP,0,,,0,0,0,0,,,,").unwrap();
             }
             let trackers = self.servers.iter().filter_map(|server| Some((server, server.tracker?))).zip(1..);
             for ((server, traffic), own) in trackers.filter(|(_, own)| id.is_none_or(|id| id == *own)) {
@@ -81,7 +82,7 @@ impl Server {
 
     /// Its own row, or that of its tracker.
     fn write_stat(&self, reply: &mut String, tracker: Option<(u32, Traffic)>) {
-        let Self { name, address, .. } = self;
+        let Self { name, address, weight, .. } = self;
         let (id, Traffic { open, requests, errors }) = tracker.unwrap_or((self.id, self.traffic));
         let (backend, proxy, tracked) =
             if tracker.is_some() { ("api", API, format!("web/{name}")) } else { ("web", WEB, String::new()) };
@@ -95,7 +96,7 @@ impl Server {
         let (status, backup) = (self.status(), u8::from(self.backup));
         writeln!(
             reply,
-            "{backend},{name},2,{proxy},{id},0,{open},{requests},{status},{backup},{tracked},{check},0,0,0,{errors},{address},{cookie}"
+            "{backend},{name},2,{proxy},{id},0,{open},{requests},{status},{backup},{tracked},{check},0,0,0,{errors},{address},{cookie},{weight},"
         )
         .unwrap();
     }

@@ -47,12 +47,26 @@ impl World {
     pub fn after_read(&mut self, lb: Lb, command: &str) {
         if command.starts_with("show servers state") {
             self.after_look(lb);
+        } else if command.starts_with(&format!("show stat {WEB} 6 ")) {
+            self.after_glimpse(lb);
         } else if let Some(id) = command.strip_prefix(&format!("show stat {WEB} 4 ")) {
             let read = self.servers(lb).filter(|(_, server)| id == "-1" || id == server.id.to_string());
             for app in read.map(|(app, _)| app).collect::<Vec<_>>() {
                 let seen = &mut self.replicas[lb].witness.apps[app];
                 seen.use_counted_at = seen.used_at;
             }
+        }
+    }
+
+    /// A drain on a glimpse is held to the latest answer and to all that HAProxy has, though the agent has not seen it.
+    fn after_glimpse(&mut self, lb: Lb) {
+        let before = self.witness(lb).clone();
+        self.note(|| format!("lb{lb} has a glimpse"));
+        self.after_look(lb);
+        let witness = &mut self.replicas[lb].witness;
+        (witness.looked, witness.glimpses) = (before.looked, before.glimpses + 1);
+        for (seen, before) in witness.apps.iter_mut().zip(before.apps) {
+            (seen.proven, seen.taken_out) = (before.proven, before.taken_out);
         }
     }
 
@@ -95,6 +109,7 @@ impl World {
             seen.staying_since = since(state == Some(Ready) && (seen.proven || seen.served), seen.staying_since);
             let version = entry.and_then(|entry| entry.version).or(seen.version);
             witness.relabelled |= is(Server::in_service) && seen.version.is_some() && version != seen.version;
+            seen.upgraded = !is(Server::in_service) && (seen.upgraded || version != seen.version);
             seen.version = version;
         }
     }
@@ -137,7 +152,10 @@ impl World {
                 && !self.doubts_empty_answer(lb)
                 && self.serving(lb).filter(sure).count() >= self.greatest_floor(lb);
             (seen.forced == InForce::Yes || (leaving && spare)).then_some("G2: a leaving server is not drained")
-        } else if works && (rolling || seen.served) && self.taking_newcomers(lb).count() < self.least_floor(lb) {
+        } else if works
+            && (rolling || (seen.served && !seen.gatecrashed && !seen.upgraded))
+            && self.taking_newcomers(lb).count() < self.least_floor(lb)
+        {
             Some("G4: a working server is left out below the floor")
         } else {
             (works && rolling && !leaving && sure(&app))

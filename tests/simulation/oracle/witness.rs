@@ -52,6 +52,10 @@ pub struct Seen {
     pub ever_handled: bool,
     /// A reload has put it in service since the agent last did.
     pub put_back: bool,
+    /// A reload has put it in service before the agent ever did, and the agent has to prove it all the same.
+    pub gatecrashed: bool,
+    /// Its version has changed since it was last in service, so it may be waiting to go live.
+    pub upgraded: bool,
     /// A person has taken it out, and whether the agent has had a look since.
     pub taken_out: Option<bool>,
     /// What the person set is weight 0 with `drain` or `maint`, as the agent would.
@@ -86,6 +90,7 @@ pub struct Witness {
     /// The source has changed the version of an app that HAProxy has, which may only be a new name for the old one.
     pub relabelled: bool,
     pub commands: usize,
+    pub glimpses: usize,
 }
 
 impl Witness {

@@ -1,0 +1,112 @@
+//! Reading backends, and making sure which HAProxy process they are of.
+
+use std::time::Duration;
+
+use super::super::managed::{Depth, Managed};
+use super::super::survey::{self, Reading};
+use super::super::{Edges, OldWorkers};
+use super::Engine;
+use crate::haproxy::{Info, SocketError};
+use crate::model::{Backend, BackendName, Time};
+
+/// After a longer time without HAProxy, its servers are proven anew.
+const PROOF_LASTS: Duration = Duration::from_secs(10);
+const MOST_EARLIER_PIDS: usize = 256;
+
+impl Engine {
+    /// Reads `names`; or, should HAProxy turn out to be a new process, every backend.
+    pub(in crate::agent) async fn survey(
+        &mut self,
+        edges: &mut impl Edges,
+        names: &mut Vec<BackendName>,
+    ) -> Result<Vec<Option<Backend>>, SocketError> {
+        let mut reading = self.read(edges, names).await?;
+        let is_new = survey::is_successor(&reading.info, self.contact.last_seen(), edges.now());
+        if is_new {
+            self.meet_process(edges, reading.info).await?;
+            *names = self.due(edges.now());
+            reading = self.read(edges, names).await?;
+        } else {
+            self.contact.keep(reading.info.clone(), false, edges.now());
+        }
+
+        let pid = reading.info.pid;
+        let mut backends = reading.into_backends(edges, &mut self.catalog, names).await?;
+        if is_new && self.config.master_socket.is_some() {
+            // The master is slow to answer just now, and servers may be waiting to be put back.
+            self.old_workers = OldWorkers::Unreachable("HAProxy has just been reloaded".into());
+            // Until it has, no server may be taken for empty.
+            let servers = backends.iter_mut().flatten().flat_map(|backend| &mut backend.servers);
+            servers.filter(|server| server.in_maint()).for_each(|server| server.load = None);
+        } else if is_new || self.minds_old_workers(names) {
+            self.find_old_workers(edges, pid).await;
+        }
+        for (backend, managed) in backends.iter_mut().zip(self.named(names)) {
+            if let Some(backend) = backend {
+                survey::add_old_load(backend, managed, &self.old_workers);
+            }
+        }
+        Ok(backends)
+    }
+
+    fn named(&self, names: &[BackendName]) -> impl Iterator<Item = &Managed> {
+        names.iter().filter_map(|name| self.backends.get(name))
+    }
+
+    async fn read(&self, edges: &mut impl Edges, names: &[BackendName]) -> Result<Reading, SocketError> {
+        let backends: Vec<&Managed> = self.named(names).collect();
+        survey::read(edges, &self.catalog, if self.contact.has_catalog() { &backends } else { &[] }).await
+    }
+
+    async fn meet_process(&mut self, edges: &mut impl Edges, info: Info) -> Result<(), SocketError> {
+        self.catalog = survey::read_catalog(edges).await?;
+        let proof_lapsed = self.note_process(&info, edges.now());
+        self.contact.keep(info, true, edges.now());
+        self.enrol();
+        if proof_lapsed {
+            self.backends.change_all(|backend| backend.memory.forget_proof());
+        }
+        Ok(())
+    }
+
+    fn minds_old_workers(&self, names: &[BackendName]) -> bool {
+        let awaited = self.named(names).any(|backend| backend.tickets.0 > backend.tickets.1);
+        let draining =
+            self.named(names).any(|backend| backend.report.as_ref().is_none_or(|report| !report.watch.is_empty()));
+        let quick = self.named(names).all(|backend| backend.depth == Depth::Quick);
+        !quick && (awaited || (draining && self.old_workers != OldWorkers::Gone))
+    }
+
+    async fn find_old_workers(&mut self, edges: &mut impl Edges, current: u32) {
+        self.old_workers = edges.old_workers(current, &self.store.overall().earlier_pids).await;
+        self.store.note_overall(|overall| match &self.old_workers {
+            OldWorkers::Gone => overall.earlier_pids.clear(),
+            OldWorkers::Running(pids) => overall.earlier_pids.clone_from(pids),
+            _ => {}
+        });
+    }
+
+    /// Starts a new generation, unless this is the process that the agent knew before its own restart. Returns
+    /// whether HAProxy was out of sight for so long that its servers have to be proven again.
+    fn note_process(&mut self, info: &Info, now: Time) -> bool {
+        let (pid, started) = (info.pid, now.before(info.uptime));
+        let last_seen = self.contact.last_seen().map(|(_, at)| at);
+        let saved = self.store.overall().process;
+        let same = |(saved_pid, at): (u32, Time)| saved_pid == pid && at.0.abs_diff(started.0) <= 2500;
+        if last_seen.is_none() && saved.is_some_and(same) {
+            return false;
+        }
+        if last_seen.is_some() {
+            tracing::info!(version = %info.version.text, pid, "HAProxy has been reloaded or restarted");
+            self.metrics.reloaded();
+        }
+        self.store.note_overall(|overall| {
+            overall.earlier_pids.splice(..0, saved.map(|(pid, _)| pid));
+            overall.earlier_pids.truncate(MOST_EARLIER_PIDS);
+            // From the clock, so that it is new even to a backend whose memory is older than the rest of the state.
+            (overall.process, overall.generation) =
+                (Some((pid, started)), now.0.max(overall.generation.saturating_add(1)));
+        });
+        last_seen.is_none_or(|at| now.since(at) > PROOF_LASTS)
+    }
+}
