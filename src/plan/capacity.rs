@@ -88,7 +88,9 @@ pub(super) fn to_hold(facts: &Facts<'_>, members: &[Member<'_>], capacity: &Capa
     // A version that is out comes last of all, even after live servers that are leaving.
     let is_out = |member: &Member<'_>| matches!(member.cause(), Some(Cause::Superseded | Cause::RolledBack));
     if proven > 0 || candidates.iter().any(|(_, member)| member.live && member.works()) {
-        candidates.retain(|(_, member)| !is_out(member));
+        // But not before those are back from a reload.
+        let stands_in = proven == 0 && candidates.iter().all(|(_, member)| is_out(member) || member.server.is_none());
+        candidates.retain(|(_, member)| !is_out(member) || (stands_in && member.in_service()));
     }
     candidates.sort_by_key(|(_, member)| {
         (member.record.proof != Proof::Given, !member.phase().takes_new_clients(), !member.live, member.cause())

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::rollout::Tally;
 use crate::model::{
-    Action, Address, Cause, Counters, Label, Origin, Phase, Posture, ServerName, Standing, Time, Weight,
+    Action, Address, Admin, Cause, Counters, Label, Origin, Phase, Posture, ServerName, Standing, Time, Weight,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -88,7 +88,9 @@ pub(super) struct Pending {
 impl Pending {
     /// Whether `seen` is on the way to `to`.
     pub fn passes_through(self, seen: Posture, to: Posture) -> bool {
-        [self.from.admin, to.admin].contains(&seen.admin) && [self.from.weight, to.weight].contains(&seen.weight)
+        let by_weight_zero = self.phase == Phase::Manual && self.from.admin == Admin::Maint && seen.weight == 0;
+        let weight_fits = by_weight_zero || [self.from.weight, to.weight].contains(&seen.weight);
+        weight_fits && [self.from.admin, to.admin].contains(&seen.admin)
     }
 }
 

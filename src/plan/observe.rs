@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::member::{Member, Roster};
 use super::memory::{Pending, Presence, Proof, Record};
 use super::{Facts, Memory, vitals};
-use crate::model::{Address, Admin, Check, Origin, Phase, Posture, Server, ServerName, Time, Weight};
+use crate::model::{Address, Admin, Check, Finder, Origin, Phase, Posture, Server, Time, Weight};
 
 pub(super) fn roster<'a>(facts: &Facts<'a>, memory: &mut Memory) -> Roster<'a> {
     let head = &mut memory.head;
@@ -46,10 +46,9 @@ pub(super) fn roster<'a>(facts: &Facts<'a>, memory: &mut Memory) -> Roster<'a> {
 /// Each record's server, and the servers that have no record.
 fn pair<'a>(records: &[Record], servers: &'a [Server]) -> (Vec<Option<&'a Server>>, Vec<&'a Server>) {
     let mut unpaired: Vec<Option<&Server>> = servers.iter().map(Some).collect();
-    let by_name: HashMap<&ServerName, usize> =
-        servers.iter().enumerate().map(|(i, server)| (&server.name, i)).collect();
+    let mut finder = Finder::new(servers);
     let mut pair_by_name = |record: &Record| {
-        let place = unpaired.get_mut(*by_name.get(record.server.as_ref()?)?)?;
+        let place = unpaired.get_mut(finder.position_of(record.server.as_ref()?)?)?;
         // A server that is declared by host name stays itself when DNS moves it.
         place.take_if(|server| {
             server.address == record.address || (server.host.is_some() && server.host == record.notes.host)
@@ -92,11 +91,12 @@ fn follow<'a>(mut record: Record, server: &'a Server, reloaded: bool, facts: &Fa
 
     // A drain lasts from when HAProxy has it, however long ago it was noted.
     let undrained = server.posture.in_service() && record.pending.is_some_and(|pending| pending.from.in_service());
-    if undrained && record.phase == Phase::Draining {
+    // A note that may be outdated may be of an earlier drain.
+    if (undrained || (arrived && !expected)) && record.phase == Phase::Draining {
         (record.since, record.notes.drain_began) = (facts.now, Some(facts.now));
     }
 
-    reopen_retirement(&mut record, server, facts.now);
+    reopen_retirement(&mut record, server, fresh, facts.now);
 
     if !managed {
         let phase = if server.posture.in_service() { Phase::Serving } else { Phase::Manual };
@@ -113,11 +113,19 @@ fn follow<'a>(mut record: Record, server: &'a Server, reloaded: bool, facts: &Fa
 }
 
 /// A retirement that was noted and never made is judged again: the server may be needed or in use by now.
-fn reopen_retirement(record: &mut Record, server: &Server, now: Time) {
-    let noted = record.phase == Phase::Retired && record.pending.is_some_and(|step| step.phase == Phase::Draining);
-    if noted && server.posture == Posture::DRAIN {
+fn reopen_retirement(record: &mut Record, server: &Server, fresh: bool, now: Time) {
+    let Some(step) = record.pending.filter(|_| record.phase == Phase::Retired) else { return };
+    let seen = server.posture;
+    // A dead server goes to `maint` with no drain.
+    let skipped_drain = step.phase.takes_new_clients() && !fresh && step.passes_through(seen, record.posture);
+    if step.phase == Phase::Draining && seen == Posture::DRAIN {
         let began = record.notes.drain_began.unwrap_or(now);
         take_as_found(record, Phase::Draining, server, began);
+    } else if skipped_drain && seen.in_service() {
+        take_as_found(record, step.phase, server, now);
+    } else if skipped_drain && seen.admin == Admin::Ready {
+        record.enter(Phase::Draining, now);
+        record.posture = Posture::DRAIN;
     }
 }
 

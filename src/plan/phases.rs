@@ -63,6 +63,11 @@ pub(super) fn choose(facts: &Facts<'_>, head: &Head, roster: &mut Roster<'_>, ca
                 let phase = if keeps_clients { Phase::Standby } else { Phase::Joining };
                 member.set(phase, Posture::DRAIN, Reason::Standby, facts);
             }
+            // A reload has put it in unchecked, and nothing else would take a client until the others are back.
+            (_, None) if restoring && capacity.proven == 0 && member.phase() == Phase::Joining => {
+                let present = member.server.filter(|_| member.in_service() && member.seems_alive());
+                member.target = present.map_or(member.target, |server| server.posture);
+            }
             (_, None) => {}
         }
     }

@@ -51,12 +51,17 @@ fn adjust(member: &mut Member<'_>, server: &Server, facts: &Facts<'_>) -> Option
     let (from, to) = (server.posture, member.target);
     let leaves_maint = from.admin == Admin::Maint && to.admin != Admin::Maint;
     let mut change = Change::between(from, to);
+    // A person may have taken it out of `maint`.
+    let comes_in = leaves_maint || (to.in_service() && !from.in_service());
     change.compute_cookie =
-        leaves_maint && server.origin == Origin::Added && facts.backend.cookie.is_some() && server.cookie.is_none();
+        comes_in && server.origin == Origin::Added && facts.backend.cookie.is_some() && server.cookie.is_none();
     change.check = switch_check(member, server, facts);
     if member.phase() != Phase::Manual {
         change.health = force_health(member, server, facts);
         change.agent_check = switch_agent_check(member, server);
+    } else if would_serve_unchecked(member, server) {
+        // Its weight follows once it is DOWN, and its check then decides as it did before the reload.
+        (change.weight, change.health) = ((from.weight > 0).then_some(0), Some(false));
     }
     if change != Change::default() {
         return Some(Action::Change(change));
@@ -74,6 +79,12 @@ fn checked_by_connect(member: &Member<'_>, server: &Server, facts: &Facts<'_>) -
         && matches!(member.phase(), Phase::Held | Phase::Draining)
         && server.check != Check::Absent
         && server.address.is_some()
+}
+
+/// A person put it in service while it was unproven, and a reload has taken it out.
+fn would_serve_unchecked(member: &Member<'_>, server: &Server) -> bool {
+    let has_own_check = server.check != Check::Absent && server.tracks.is_none();
+    member.target.in_service() && !server.posture.in_service() && member.record.proof == Proof::None && has_own_check
 }
 
 fn switch_check(member: &Member<'_>, server: &Server, facts: &Facts<'_>) -> Option<bool> {
@@ -106,6 +117,7 @@ fn force_health(member: &Member<'_>, server: &Server, facts: &Facts<'_>) -> Opti
     let record = &member.record;
     let probed = server.address.and_then(|address| facts.probed.get(&address).copied());
     let down = server.health == Health::Down && !server.in_maint();
+    let joins = record.phase == Phase::Joining && !member.target.in_service();
     if server.tracks.is_some() || server.imposed == Admin::Maint || member.target.admin == Admin::Maint {
         None
     } else if server.check == Check::Absent {
@@ -114,7 +126,7 @@ fn force_health(member: &Member<'_>, server: &Server, facts: &Facts<'_>) -> Opti
             .then_some(true)
     } else if checked_by_connect(member, server, facts) {
         probed.filter(|connects| *connects == down && !server.in_maint())
-    } else if record.proof == Proof::None && (record.phase == Phase::Joining || server.posture.admin == Admin::Maint) {
+    } else if record.proof == Proof::None && (joins || server.posture.admin == Admin::Maint) {
         Some(false)
     } else {
         (probed == Some(true) && !record.live.vouched && probe_for(member, facts).is_some()).then_some(true)

@@ -105,3 +105,68 @@ fn an_unproven_server_that_goes_to_standby_keeps_its_sessions() {
     let unseen = [Crash(0, 1200, Torn(83)), Open(0, 0), Wait(100), Upgrade(0, 3), List(0, Ready), Wait(1100)];
     holds(setup, &[&held[..], &unseen, &[Crash(0, 0, Torn(48))]].concat());
 }
+
+#[test]
+fn a_failing_server_that_a_person_put_in_is_still_down_after_a_reload() {
+    let story =
+        [Sicken(1), Wait(300), ByHand(0, 1, Hand::PutBack), Wait(1100), Reload(0), Wait(300), Start(1), Wait(600)];
+    for (way, kept_files) in [(USUAL.way, true), (USUAL.way, false), (Way::Dynamic, true), (Way::Dynamic, false)] {
+        for commands in 0..12 {
+            let cut = [&story[..5], &[After(0, commands, Fault::Cut)], &story[5..]].concat();
+            let world = holds(Setup { way, kept_files, ..USUAL }, &cut);
+            assert_eq!(world.taking_newcomers(0).collect::<Vec<_>>(), [0, 1]);
+        }
+    }
+}
+
+#[test]
+fn a_joining_server_that_a_reload_puts_in_stays_until_another_is_back() {
+    let setup = Setup { kept_files: false, declared: 1, drain_timeout: 0, ..USUAL };
+    holds(setup, &[Unlist(0), Wait(600), List(0, Ready), Wait(100), Reload(0)]);
+}
+
+#[test]
+fn an_outdated_note_of_an_earlier_drain_does_not_end_this_one() {
+    let setup = Setup { drain_timeout: 2000, ..USUAL };
+    let held = [Regular(0, 6000), List(0, Terminating), Wait(100), List(1, Terminating), Wait(1100)];
+    for share in (10..100).step_by(5) {
+        holds(
+            setup,
+            &[&held[..], &[Start(5), List(5, Ready), Wait(600), Crash(0, 0, Torn(share)), Wait(600)]].concat(),
+        );
+    }
+}
+
+#[test]
+fn a_dead_server_whose_retirement_was_noted_before_a_crash_is_kept_if_it_has_recovered() {
+    for commands in [0, 1] {
+        let noted = [Unlist(0), Unlist(1), After(0, commands, Fault::Killed(2500, Intact)), Kill(1), Wait(600)];
+        let world = holds(Setup { declared: 3, ..USUAL }, &[&noted[..], &[Start(1)]].concat());
+        assert_eq!(world.taking_newcomers(0).collect::<Vec<_>>(), [0, 1]);
+    }
+}
+
+#[test]
+fn the_old_version_serves_until_a_held_server_of_the_new_one_is_back_from_a_reload() {
+    let setup = Setup { kept_files: false, declared: 3, strategy: Strategy::Canary, ..USUAL };
+    let new = [Upgrade(4, 2), Upgrade(6, 2), List(4, Ready), List(6, Ready), Start(6), Wait(1700)];
+    let world = holds(setup, &[&new[..], &[List(6, Unready), Reload(0)]].concat());
+    assert_eq!(world.taking_newcomers(0).collect::<Vec<_>>(), [6]);
+}
+
+#[test]
+fn an_added_server_that_a_person_took_out_of_maint_gets_its_cookie() {
+    let setup = Setup { way: Way::Dynamic, checks: false, ..USUAL };
+    holds(setup, &[Wait(1), List(3, Ready), Wait(1100), ByHand(0, 3, Hand::SetDrain), Wait(1100), Start(3)]);
+}
+
+const LARGE: Setup = Setup { large: true, running: 4, ..USUAL };
+
+#[test]
+fn a_glimpse_drains_nothing_that_the_floor_needs_or_a_person_has_taken_out() {
+    let others_out = [1, 2, 3].map(|app| ByHand(0, app, Hand::SetMaint));
+    for unseen in [&[][..], &others_out, &[ByHand(0, 0, Hand::SetMaint)], &[ByHand(0, 0, Hand::SetWeight(0))]] {
+        let world = holds(LARGE, &[&[Wait(1100)], unseen, &[List(0, Terminating), Wait(1)]].concat());
+        assert_eq!(world.replicas[0].witness.glimpses, 1, "{unseen:?}");
+    }
+}

@@ -53,7 +53,8 @@ impl World {
 
     fn judge_rest(&mut self, lb: Lb) {
         let rolling = self.setup.strategy == Strategy::Rolling;
-        let met = self.serving(lb).count() >= self.greatest_floor(lb) && !self.doubts_empty_answer(lb);
+        let met = self.serving(lb).filter(|app| self.apps[*app].listens).count() >= self.greatest_floor(lb)
+            && !self.doubts_empty_answer(lb);
         let free_slot =
             self.replicas[lb].worker.iter().flat_map(|it| &it.servers).any(|it| it.address.ip().is_loopback());
         // A peer that is below its floor holds a server, which is then not idle anywhere.
@@ -87,7 +88,7 @@ impl World {
                 ),
                 (
                     self.setup.stickiness == Stickiness::Cookie
-                        && servers.iter().any(|it| it.is_reachable() && !it.has_cookie),
+                        && servers.iter().any(|it| it.is_reachable() && self.apps[app].listens && !it.has_cookie),
                     "at rest: a server has no cookie",
                 ),
             ];

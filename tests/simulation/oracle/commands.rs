@@ -42,7 +42,8 @@ impl World {
             self.on_retiring(lb, app, &was);
         } else if was.is_reachable() && !is.is_reachable() {
             // One that has only just left `maint` has no clients yet.
-            let regulars = self.witness(lb).apps[app].served && self.has_regulars(app);
+            let seen = self.witness(lb).apps[app];
+            let regulars = seen.served && !seen.gatecrashed && self.has_regulars(app);
             self.forbid(regulars, "G2: a working server with sessions is marked DOWN", lb, app);
         }
         let inherits = |(id, of): (&u32, &std::net::SocketAddr)| *id == is.id && *of != is.address;
@@ -60,6 +61,7 @@ impl World {
             seen.out_since = if is.in_service() { None } else { seen.out_since.or(Some(self.now)) };
         }
         seen.served |= is.takes_newcomers();
+        seen.gatecrashed &= was.in_service() || !is.in_service();
         if is.state == State::Maint && was.state != State::Maint {
             (seen.proven, seen.served) = (false, false);
         }
@@ -113,12 +115,17 @@ impl World {
         let seen = witness.apps[app];
         let long_down = seen.down_since.is_some_and(|since| self.now - since >= DEAD_AFTER) && was.connections() == 0;
         let dead = !was.up && (long_down || (witness.entry(app).is_none() && seen.last_check_failed));
-        if dead || !seen.served || seen.touched || !(was.up || self.apps[app].healthy) {
+        let alive = if was.check.is_some() { was.up || self.apps[app].healthy } else { self.apps[app].listens };
+        if dead || !seen.served || seen.touched || !alive {
             return;
         }
         let skipped = was.in_service();
         let sticky = self.setup.stickiness != Stickiness::None;
-        let in_use = was.connections() > 0 || (sticky && self.has_session(app));
+        // A replica that has given up on the sessions has moved their clients.
+        let forfeited = (0..self.replicas.len()).any(|peer| {
+            self.has_timed_out(peer, app) && self.any_server(peer, app, |server| server.state == State::Maint)
+        });
+        let in_use = was.connections() > 0 || (sticky && self.has_session(app) && !forfeited);
         let cut_short = in_use && !self.has_timed_out(lb, app);
 
         let unplaced = (0..APPS).any(|other| witness.is_ready(other) && !self.any_server(lb, other, |_| true));

@@ -72,7 +72,11 @@ impl World {
             );
             self.forbid(unproven, "G1: a reload gives traffic to a server that is not proven", lb, app);
 
+            let amnesia = self.witness(lb).amnesia;
             let seen = &mut self.replicas[lb].witness.apps[app];
+            // What a person set now lives on in the agent's state alone.
+            (seen.has_signature, seen.taken_out) = (true, seen.taken_out.filter(|_| !amnesia));
+            seen.gatecrashed |= is(Server::in_service) && seen.present && !seen.served;
             let put_back = declared && !(self.setup.kept_files && seen.present);
             seen.promised &= !put_back;
             // The old process takes its last counts with it.
