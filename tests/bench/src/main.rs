@@ -1,6 +1,7 @@
 //! Measures drainward beside its baselines. `scripts/bench` runs this in a network namespace of its own.
 
 mod baselines;
+mod crowd;
 mod figures;
 mod journal;
 mod list;

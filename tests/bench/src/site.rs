@@ -1,5 +1,6 @@
 //! The HAProxies that are measured, and the origin behind them.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 
@@ -10,6 +11,9 @@ use crate::list::{Entry, PORT};
 
 /// Each server is checked at the start and then left alone, so that checks do not blur what is measured.
 pub const RARE_CHECKS: &str = "check inter 1h fastinter 1s rise 2 fall 2";
+
+/// Keeps a drained server from being retired before it is listed again.
+pub const PATIENT: &str = "session_idle = \"1h\"";
 
 pub fn version() -> Version {
     Version::newest().expect("HAProxy is installed")
@@ -40,24 +44,29 @@ pub fn slots(count: usize, options: &str) -> String {
     format!("log global\nserver-template s {count} slot.invalid:80 {options} disabled init-addr last,127.0.0.1\n")
 }
 
-/// Starts HAProxy from a state file in which each backend's first slots hold its list.
+/// Starts HAProxy from state files in which each backend's first slots hold its list.
 pub fn start_filled(setup: HaproxySetup, backends: &[(&str, &[Entry])]) -> Haproxy {
-    let mut state = "1\n".to_owned();
+    let mut haproxy = setup.stopped();
+    let mut files: BTreeMap<String, String> = BTreeMap::new();
     for (backend, list) in backends {
+        let path = haproxy.state_file().unwrap().to_str().unwrap().replace("{backend}", backend);
+        let state = files.entry(path).or_insert("1\n".into());
         for (slot, entry) in (1..).zip(*list) {
             let (ip, port) = (entry.address.ip(), entry.address.port());
-            state += &format!("0 {backend} 0 s{slot} {ip} 2 4 1 1 0 1 0 0 6 0 0 0 slot.invalid {port} -\n");
+            *state += &format!("0 {backend} 0 s{slot} {ip} 2 4 1 1 0 1 0 0 6 0 0 0 slot.invalid {port} -\n");
         }
     }
-    let mut haproxy = setup.state_file().stopped();
-    fs::write(haproxy.state_file().unwrap(), state).unwrap();
+    files.iter().for_each(|(path, state)| fs::write(path, state).unwrap());
     haproxy.start();
     haproxy
 }
 
 /// The recommended set-up, where the backend `web` serves `list` from its slots.
 pub fn serving(journal: &Journal, list: &[Entry]) -> Haproxy {
-    start_filled(setup(journal).master_worker().backend("web", &slots(list.len(), RARE_CHECKS)), &[("web", list)])
+    start_filled(
+        setup(journal).master_worker().state_file().backend("web", &slots(list.len(), RARE_CHECKS)),
+        &[("web", list)],
+    )
 }
 
 /// Starts the agent, and waits until it has proven this many servers.

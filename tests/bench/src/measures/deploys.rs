@@ -111,12 +111,15 @@ impl Method {
         let with_slots = format!("{lines}{}", site::slots(SLOTS, CHECKS));
         match self {
             Self::Drainward => {
-                let haproxy = site::start_filled(setup.master_worker().backend("web", &with_slots), &[("web", list)]);
+                let haproxy = site::start_filled(
+                    setup.state_file().master_worker().backend("web", &with_slots),
+                    &[("web", list)],
+                );
                 let agent = site::agent(&haproxy, &file.table(""), list.len());
                 (haproxy, Box::new(file), Box::new(agent))
             }
             Self::Script => {
-                let haproxy = site::start_filled(setup.backend("web", &with_slots), &[("web", list)]);
+                let haproxy = site::start_filled(setup.state_file().backend("web", &with_slots), &[("web", list)]);
                 let script = Role::Floor { watch: file.watch(), socket: haproxy.socket(), backend: "web".into() };
                 (haproxy, Box::new(file), Box::new(script.start()))
             }

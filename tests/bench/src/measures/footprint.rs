@@ -3,11 +3,11 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use drainward_rig::{Agent, AgentSetup, until};
+use drainward_rig::{Agent, AgentSetup, HaproxySetup, until};
 
 use super::Effort;
-use super::reaction::Crowd;
 use crate::baselines::Role;
+use crate::crowd::Crowd;
 use crate::figures::{figure, print_table};
 use crate::journal::Journal;
 use crate::list;
@@ -19,13 +19,17 @@ use crate::usage::{CpuClock, mebibytes};
 pub fn rest(effort: Effort) {
     let list = list::ready(0..1000);
     let (journal, file) = (Journal::open(), ListFile::text(&list));
-    let haproxies = [(); 4].map(|()| site::serving(&journal, &list));
+    let haproxies = [(); 5].map(|()| site::serving(&journal, &list));
     haproxies.iter().for_each(|haproxy| site::until_checked(haproxy, list.len()));
-    let [alone, polled, with_master, without_master] = &haproxies;
+    let [alone, polled, with_master, without_master, with_neither] = &haproxies;
     let poller = Role::Poller { socket: polled.socket() }.start();
     let state_file = format!("server_state_file = {:?}", without_master.state_file().unwrap());
-    let agents = [Agent::setup(with_master), AgentSetup::for_socket(without_master.socket()).haproxy_key(&state_file)]
-        .map(|setup| setup.start(&file.table("")));
+    let agents = [
+        Agent::setup(with_master),
+        AgentSetup::for_socket(without_master.socket()).haproxy_key(&state_file),
+        AgentSetup::for_socket(with_neither.socket()),
+    ]
+    .map(|setup| setup.start(&file.table("")));
     agents.iter().for_each(|agent| site::until_proven(agent, list.len()));
     sleep(Duration::from_secs(1));
 
@@ -33,6 +37,7 @@ pub fn rest(effort: Effort) {
         ("`show stat` and the state once a second", poller.pid(), polled.pid()),
         ("drainward", agents[0].process().pid(), with_master.pid()),
         ("drainward without `master_socket`", agents[1].process().pid(), without_master.pid()),
+        ("drainward with neither that nor `server_state_file`", agents[2].process().pid(), with_neither.pid()),
     ];
     let (idle, start) = (CpuClock::start(alone.pid()), Instant::now());
     let clocks = contestants.map(|(name, own, haproxy)| (name, CpuClock::start(own), CpuClock::start(haproxy)));
@@ -62,7 +67,7 @@ pub fn memory(effort: Effort) {
         one_backend("10 servers", 10),
         one_backend("1,000 servers", 1000),
         one_backend("10,000 servers", 10_000),
-        row("10,000 servers in 500 backends", &Crowd::start(500).agent),
+        row("10,000 servers in 500 backends", &Crowd::start(500, 20, HaproxySetup::state_file).agent),
     ];
 
     let (size, waves) = (1000, effort.pick(100, 10));

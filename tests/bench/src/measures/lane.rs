@@ -125,10 +125,11 @@ pub fn race(heading: &str, lanes: &mut [Lane], list: &[Entry], rounds: usize) {
     }
 
     let mut header = vec![heading, "samples", "median, ms", "p99, ms", "median / first row's"];
-    header.extend(lanes[0].charged.map(|_| "its CPU, median, ms"));
+    header.extend(lanes[0].charged.iter().flat_map(|_| ["its CPU, median, ms", "CPU / first row's"]));
     let row = |lane: &Lane| {
         let ratio = figure(lane.times.median() / lanes[0].times.median());
-        let cpu = lane.charged.map(|_| figure(lane.cpu.median()));
+        let cpu =
+            lane.charged.iter().flat_map(|_| [1.0, lanes[0].cpu.median()].map(|unit| figure(lane.cpu.median() / unit)));
         [lane.name.to_owned()].into_iter().chain(lane.times.cells()).chain([ratio]).chain(cpu).collect()
     };
     print_table(&header, lanes.iter().map(row));

@@ -3,6 +3,7 @@
 mod bulk;
 mod deploys;
 mod footprint;
+mod growth;
 mod lane;
 mod reaction;
 mod traffic;
@@ -27,7 +28,7 @@ pub struct Measure {
     pub run: fn(Effort),
 }
 
-pub const MEASURES: [Measure; 11] = [
+pub const MEASURES: [Measure; 12] = [
     Measure { name: "deploys", title: "failed requests and lost sessions", run: deploys::run },
     Measure { name: "file", title: "from a file's change to the drain", run: reaction::file },
     Measure { name: "kubernetes", title: "from a write to an EndpointSlice to the drain", run: reaction::kubernetes },
@@ -38,5 +39,6 @@ pub const MEASURES: [Measure; 11] = [
     Measure { name: "wait", title: "from the last connection's end to `wait --drained`", run: wait::run },
     Measure { name: "rest", title: "CPU at rest with 1,000 servers", run: footprint::rest },
     Measure { name: "memory", title: "resident memory", run: footprint::memory },
+    Measure { name: "growth", title: "the agent's CPU and memory at ten times the size", run: growth::run },
     Measure { name: "traffic", title: "throughput and latency during constant churn", run: traffic::run },
 ];

@@ -2,35 +2,35 @@
 
 use std::time::Duration;
 
-use drainward_rig::replace_file;
+use drainward_rig::HaproxySetup;
 
 use super::Effort;
 use super::lane::{Lane, Way, race};
 use crate::baselines::{Role, Template, Watch};
+use crate::crowd::Crowd;
 use crate::journal::Journal;
 use crate::list::{self, Entry};
 use crate::publishers::dns::Nameserver;
 use crate::publishers::file::ListFile;
 use crate::publishers::{Lab, Publisher, consul, kubernetes};
-use crate::site::{self, RARE_CHECKS};
+use crate::site::{self, PATIENT};
 
 const SIZES: [usize; 2] = [10, 1000];
-/// Keeps a drained server from being retired before it is listed again.
-const PATIENT: &str = "session_idle = \"1h\"";
 /// These baselines start their servers as UP, and are spared even the first check.
 const NO_CHECKS_SOON: &str = "check inter 1h";
 
 pub fn file(effort: Effort) {
     for size in SIZES {
         let list = list::ready(0..size);
-        let from_file = |name, format| {
+        let from_file = |name, format, keys: &str| {
             let file = ListFile::new(&list, format);
-            agent(name, &list, &file.table(PATIENT), file)
+            agent(name, &list, &file.table(&format!("{PATIENT}\n{keys}")), file)
         };
         let file = ListFile::text(&list);
         let mut lanes = [
-            from_file("drainward", list::to_text),
-            from_file("drainward, list in YAML", list::to_yaml),
+            from_file("drainward", list::to_text, ""),
+            from_file("drainward, list in YAML", list::to_yaml, ""),
+            from_file("drainward, under `cutover`", list::to_text, "strategy = \"cutover\""),
             floor(&list, file.watch(), file),
             reloader(&list),
             dns("DNS, 10 ms poll", &list, Some(Duration::from_millis(10))),
@@ -69,38 +69,18 @@ pub fn consul(effort: Effort) {
 }
 
 pub fn crowd(effort: Effort) {
-    let mut lanes = [("20 servers", 1), ("10,000 servers in 500 backends", 500)].map(|(name, backends)| {
-        let Crowd { site, file, agent } = Crowd::start(backends);
-        let pid = agent.process().pid();
-        Lane::new(name, Way::Socket, site, file, agent).charging(pid)
-    });
-    race("drainward", &mut lanes, &list::ready(0..Crowd::EACH), effort.pick(150, 25));
-}
-
-/// Backends that each follow a file of their own. `file` is that of `web`.
-pub struct Crowd {
-    pub agent: drainward_rig::Agent,
-    site: (drainward_rig::Haproxy, Journal),
-    file: ListFile,
-}
-
-impl Crowd {
-    const EACH: usize = 20;
-
-    pub fn start(count: usize) -> Self {
-        let name = |number| if number == count / 2 { "web".to_owned() } else { format!("web-{number}") };
-        let (list, names) = (list::ready(0..Self::EACH), (0..count).map(name).collect::<Vec<_>>());
-        let (journal, file) = (Journal::open(), ListFile::text(&list));
-        let mut setup = site::setup(&journal).master_worker();
-        for name in &names {
-            replace_file(&file.path().with_file_name(name), list::to_text(&list));
-            setup = setup.sections(&format!("backend {name}\n{}", site::slots(Self::EACH, RARE_CHECKS)));
-        }
-        let backends: Vec<(&str, &[Entry])> = names.iter().map(|name| (name.as_str(), list.as_slice())).collect();
-        let haproxy = site::start_filled(setup, &backends);
-        let path = file.path().with_file_name("{backend}");
-        let table = format!("[backend.\"web*\"]\nsource.file.path = {path:?}\n{PATIENT}");
-        Self { agent: site::agent(&haproxy, &table, count * Self::EACH), site: (haproxy, journal), file }
+    let each = 20;
+    let ways: [(&str, fn(_) -> _); 2] = [
+        ("a state file for each backend", HaproxySetup::state_file_for_each_backend),
+        ("one state file", HaproxySetup::state_file),
+    ];
+    for (heading, state_files) in ways {
+        let mut lanes = [("20 servers", 1), ("10,000 servers in 500 backends", 500)].map(|(name, backends)| {
+            let Crowd { haproxy, journal, file, agent, .. } = Crowd::start(backends, each, state_files);
+            let pid = agent.process().pid();
+            Lane::new(name, Way::Socket, (haproxy, journal), file, agent).charging(pid)
+        });
+        race(heading, &mut lanes, &list::ready(0..each), effort.pick(150, 25));
     }
 }
 

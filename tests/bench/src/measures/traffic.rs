@@ -22,8 +22,9 @@ pub fn run(effort: Effort) {
     let list = list::ready(0..SERVERS);
     let (journal, mut file) = (Journal::open(), ListFile::text(&list));
     let lines = site::slots(2 * SERVERS, "check inter 1s fastinter 100ms downinter 250ms");
-    let haproxies = [(); 3]
-        .map(|()| site::start_filled(site::setup(&journal).master_worker().backend("web", &lines), &[("web", &list)]));
+    let haproxies = [(); 3].map(|()| {
+        site::start_filled(site::setup(&journal).master_worker().state_file().backend("web", &lines), &[("web", &list)])
+    });
     let _agent = site::agent(&haproxies[2], &file.table("remove_after = \"0s\""), SERVERS);
 
     let mut oldest = 0;

@@ -20,8 +20,10 @@ pub fn run(effort: Effort) {
         let (journal, mut file) = (Journal::open(), ListFile::text(&list));
         // Each connection goes to the first slot that is still in service.
         let lines = format!("mode tcp\nbalance first\n{}", site::slots(size, RARE_CHECKS));
-        let haproxy =
-            site::start_filled(site::setup(&journal).master_worker().backend("web", &lines), &[("web", &list)]);
+        let haproxy = site::start_filled(
+            site::setup(&journal).master_worker().state_file().backend("web", &lines),
+            &[("web", &list)],
+        );
         let agent = site::agent(&haproxy, &file.table("session_idle = \"0s\"\nmin_capacity = 1"), size);
         let mut times = Samples::default();
         for victim in 0..effort.pick(25, 5) {
