@@ -21,9 +21,3 @@ pub use verdict::{Goal, Question, Verdict, judge};
 pub fn plain_client() -> reqwest::ClientBuilder {
     reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).tls_certs_only([])
 }
-
-/// The innermost cause of an error, which is the one that says what happened.
-pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    let innermost = std::iter::successors(Some(error), |error| error.source()).last();
-    crate::model::printable(&innermost.unwrap_or(error).to_string())
-}

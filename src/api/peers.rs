@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::{Goal, Verdict, plain_client, root_cause};
+use super::{Goal, Verdict, plain_client};
 use crate::agent::{Fleet, Handle, PeerView, Snapshot, Target, now};
 use crate::config::{Config, PeerAddress};
-use crate::model::{BackendName, Label, PeerBackend, PeerServer, Time, printable};
+use crate::model::{BackendName, Label, PeerBackend, PeerServer, Time, printable, root_cause};
 
 const PATIENCE: Duration = Duration::from_secs(1);
 /// A peer's `wait` takes a look at its HAProxy first.

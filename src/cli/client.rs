@@ -10,8 +10,9 @@ use url::Url;
 
 use super::Failure;
 use crate::agent::CONTROL_SOCKET;
-use crate::api::{plain_client, root_cause};
+use crate::api::plain_client;
 use crate::config::{Config, DEFAULT_PATH, default_state_dir};
+use crate::model::root_cause;
 
 /// Longer than a pass can wait on a socket that hangs.
 const PATIENCE: Duration = Duration::from_secs(30);

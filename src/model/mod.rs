@@ -19,5 +19,5 @@ pub use phase::{Cause, Phase};
 pub use policy::{DrainChecks, MinCapacity, Mode, Percent, Policy, RolloutPolicy, Strategy};
 pub use server::{Admin, Backend, Check, Counters, Glimpse, Health, Load, Origin, Posture, Server};
 pub use step::{Action, Change, Keep};
-pub use text::{BackendName, Label, ServerName, printable};
+pub use text::{BackendName, Label, ServerName, error_chain, printable, root_cause};
 pub use time::{Time, spoken};

@@ -1,6 +1,7 @@
 //! Text from outside, in forms that stay text on a socket, in a file and on a terminal.
 
 use std::borrow::Borrow;
+use std::error::Error;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -24,6 +25,16 @@ pub fn printable(text: &str) -> String {
         if c.is_control() || reorders_text { shown.extend(c.escape_default()) } else { shown.push(c) }
     }
     shown
+}
+
+/// An error, then its cause, and so on.
+pub fn error_chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+/// The innermost cause of an error, which is the one that says what happened.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    printable(&error_chain(error).last().unwrap_or(error).to_string())
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

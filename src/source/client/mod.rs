@@ -5,7 +5,6 @@ mod reply;
 mod server;
 
 use std::collections::HashMap;
-use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -21,6 +20,7 @@ pub use self::credentials::{Tls, Token, read_secret};
 pub use self::reply::Reply;
 pub use self::server::ServerUrl;
 use super::{SourceError, offload};
+use crate::model::root_cause;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A long poll is silent, so only these probes notice a server that went away without a word.
@@ -254,7 +254,5 @@ fn unreachable(server: &ServerUrl, error: reqwest::Error) -> SourceError {
 
 /// The root cause of `error`, without the URL, which may hold a secret.
 pub fn causes(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-    chain.last().map(ToString::to_string).unwrap_or_default()
+    root_cause(&error.without_url())
 }

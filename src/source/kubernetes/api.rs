@@ -1,6 +1,5 @@
 //! Requests to one API server, bounded in time and size, and what their failures mean.
 
-use std::error::Error;
 use std::time::Duration;
 
 use axum::http::Request;
@@ -10,6 +9,7 @@ use kube::client::AuthError;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
+use crate::model::{error_chain, root_cause};
 use crate::source::SourceError;
 use crate::source::limits::MOST_BYTES;
 
@@ -78,7 +78,7 @@ impl From<kube::Error> for Fault {
         match error {
             kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
             kube::Error::Auth(_) => Self::Credentials(credentials_error(&error)),
-            _ => match chain(&error).find_map(|cause| cause.downcast_ref::<AuthError>()) {
+            _ => match error_chain(&error).find_map(|cause| cause.downcast_ref::<AuthError>()) {
                 Some(cause) => Self::Credentials(auth_error(cause)),
                 None => Self::Unreachable(root_cause(&error)),
             },
@@ -113,12 +113,4 @@ fn auth_error(error: &AuthError) -> SourceError {
         other => other.to_string(),
     };
     SourceError::new(format!("cannot get credentials for Kubernetes: {cause}; try `kubectl` as the agent's user"))
-}
-
-fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
-}
-
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    chain(error).last().map(ToString::to_string).unwrap_or_default()
 }
