@@ -1,10 +1,10 @@
-//! Runs one source for each config table, on threads of their own, so that none can hold up the loop.
+//! Runs one source for each config table, so that none can hold up the loop.
 
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -57,7 +57,9 @@ impl Sources {
                     proven: proven.subscribe(),
                     mailbox: mailbox.clone(),
                 };
-                let task = AbortOnDropHandle::new(runtime.spawn(source.clone().run(feed)));
+                // The file source hands all slow work to other threads itself, and a change is spared a hand-over.
+                let home = if matches!(source, SourceConfig::File(_)) { &Handle::current() } else { runtime.handle() };
+                let task = AbortOnDropHandle::new(home.spawn(source.clone().run(feed)));
                 Running { table: table.clone(), backends, proven, mailbox, _task: task }
             });
             running.backends.send_if_modified(|known| std::mem::replace(known, names) != *known);

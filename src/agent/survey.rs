@@ -1,13 +1,13 @@
 //! Reads backends from HAProxy: their state every time, and only as much of `show stat` as is needed.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::managed::{Depth, Managed};
 use super::{Edges, OldWorkers};
-use crate::haproxy::{self, Catalog, Command, Info, Level, SocketError, StatRow, Target};
+use crate::haproxy::{self, Catalog, Command, Info, Level, Loads, SocketError};
 use crate::model::{Backend, BackendName, Server, Time};
 
 /// What one exchange has brought, before it is known whether the process is still the one that the catalog is of.
@@ -73,17 +73,17 @@ impl Reading {
         names: &[BackendName],
     ) -> Result<Vec<Option<Backend>>, SocketError> {
         let mut states: Vec<Option<Vec<Server>>> =
-            self.states.iter().map(|reply| haproxy::parse_servers(reply)).collect::<Result<_, _>>()?;
-        let mut rows: Vec<StatRow> = Vec::new();
-        let mut learn = |catalog: &mut Catalog, replies: &[Bytes]| {
+            self.states.into_iter().map(|reply| haproxy::parse_servers(&reply)).collect::<Result<_, _>>()?;
+        let mut loads = Loads::default();
+        let mut learn = |catalog: &mut Catalog, replies: Vec<Bytes>| {
             for reply in replies {
-                let more = haproxy::parse_stat(reply)?;
-                catalog.learn(&more);
-                rows.extend(more);
+                let rows = haproxy::parse_stat(&reply)?;
+                catalog.learn(&rows);
+                loads.add(rows);
             }
             Ok::<(), SocketError>(())
         };
-        learn(catalog, &self.stats)?;
+        learn(catalog, self.stats)?;
 
         // A server that was added since the catalog was read may be a `backup`, or lack a cookie.
         let mut add_traits = |catalog: &Catalog| {
@@ -94,15 +94,12 @@ impl Reading {
         };
         let commands = add_traits(catalog);
         if !commands.is_empty() {
-            learn(catalog, &edges.exchange(&commands).await?)?;
+            learn(catalog, edges.exchange(&commands).await?)?;
             add_traits(catalog);
         }
 
-        let by_server =
-            |row: StatRow| Some((Target { backend: row.backend.clone(), server: row.server.clone()? }, row));
-        let stats: HashMap<Target, StatRow> = rows.into_iter().filter_map(by_server).collect();
         let assemble = |(name, servers): (&BackendName, Option<Vec<Server>>)| {
-            Some(catalog.assemble(name, servers?, &stats, &self.info.version))
+            Some(catalog.assemble(name, servers?, &loads, &self.info.version))
         };
         Ok(names.iter().zip(states).map(assemble).collect())
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use foldhash::fast::RandomState;
 
 use super::command::TableName;
-use super::{Command, StatRow, Target, Version};
+use super::{Command, ServerOptions, StatRow, Target, Version};
 use crate::model::{Address, Backend, BackendName, Label, Load, Server, ServerName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +35,23 @@ pub struct Catalog {
     trackers: BTreeMap<Target, Vec<Target>>,
 }
 
+/// What some rows of `show stat` say of each server's own load.
+#[derive(Debug, Default)]
+pub struct Loads(BTreeMap<BackendName, HashMap<ServerName, Load, RandomState>>);
+
+impl Loads {
+    pub fn add(&mut self, rows: Vec<StatRow>) {
+        for StatRow { backend, server, connections, counters, verified, .. } in rows {
+            let load = Load { connections, activity: counters.requests, counters, verified };
+            self.0.entry(backend).or_default().extend(server.map(|server| (server, load)));
+        }
+    }
+
+    fn of(&self, backend: &BackendName, server: &ServerName) -> Option<Load> {
+        self.0.get(backend)?.get(server).copied()
+    }
+}
+
 impl Catalog {
     pub fn learn(&mut self, rows: &[StatRow]) {
         for row in rows {
@@ -56,6 +73,16 @@ impl Catalog {
                 let tracker = Target { backend: row.backend.clone(), server: name.clone() };
                 self.trackers.entry(tracked.clone()).or_default().push(tracker);
             }
+        }
+    }
+
+    /// HAProxy has accepted `add server`. Where that leaves nothing to find out, the server's row need not be read.
+    pub fn note_added(&mut self, target: Target, id: u32, address: Address, options: &ServerOptions) {
+        if let Some(proxy) =
+            self.backends.get_mut(&target.backend).filter(|it| it.cookie.is_none() && !options.has("track"))
+        {
+            let traits = ServerTraits { id, address: Some(address), backup: false, tracks: None, cookie: None };
+            proxy.servers.insert(target.server, traits);
         }
     }
 
@@ -145,12 +172,12 @@ impl Catalog {
         unknown
     }
 
-    /// Completes a backend's servers with their load, where `stats` has their rows.
+    /// Completes a backend's servers with their load, where `loads` has it.
     pub fn assemble(
         &mut self,
         name: &BackendName,
         mut servers: Vec<Server>,
-        stats: &HashMap<Target, StatRow>,
+        loads: &Loads,
         version: &Version,
     ) -> Backend {
         if let Some(proxy) = self.backends.get_mut(name).filter(|proxy| proxy.servers.len() > 2 * servers.len()) {
@@ -161,8 +188,8 @@ impl Catalog {
         self.trackers.values_mut().for_each(|trackers| trackers.retain(|tracker| !deleted(tracker)));
         let unknown = ProxyTraits::default();
         let proxy = self.backends.get(name).unwrap_or(&unknown);
-        if !stats.is_empty() {
-            servers.iter_mut().for_each(|server| server.load = self.load(name, server, stats));
+        if loads.0.contains_key(name) {
+            servers.iter_mut().for_each(|server| server.load = self.load(name, server, loads));
         }
         Backend {
             servers,
@@ -173,17 +200,11 @@ impl Catalog {
         }
     }
 
-    fn load(&self, backend: &BackendName, server: &Server, stats: &HashMap<Target, StatRow>) -> Option<Load> {
-        let own = stats.get(&Target { backend: backend.clone(), server: server.name.clone() })?;
-        let mut load = Load {
-            connections: own.connections,
-            activity: own.counters.requests,
-            counters: own.counters,
-            verified: own.verified,
-        };
+    fn load(&self, backend: &BackendName, server: &Server, loads: &Loads) -> Option<Load> {
+        let mut load = loads.of(backend, &server.name)?;
         for tracker in self.trackers_of(backend, &server.name) {
             // Half of a server's load would pass for idleness.
-            let row = stats.get(tracker)?;
+            let row = loads.of(&tracker.backend, &tracker.server)?;
             load.connections = load.connections.saturating_add(row.connections);
             load.activity = load.activity.wrapping_add(row.counters.requests);
         }

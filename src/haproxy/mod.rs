@@ -12,7 +12,7 @@ mod state;
 mod steps;
 mod table;
 
-pub use catalog::Catalog;
+pub use catalog::{Catalog, Loads};
 pub use client::{Connection, Socket, SocketError};
 pub use codec::ReplyCodec;
 pub use command::{Command, Refusal, ServerOptions, Target};

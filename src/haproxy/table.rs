@@ -60,7 +60,8 @@ impl<'a, const N: usize> Rows<'a, N> {
             if let Some(cell) = place.and_then(|place| row.get_mut(place)) {
                 *cell = field;
             }
-            rest = after.strip_prefix(char::from(self.separator));
+            // `strip_prefix` would call `memcmp` for each field.
+            rest = after.get(1..).filter(|_| after.as_bytes().first() == Some(&self.separator));
         }
         Ok(row)
     }

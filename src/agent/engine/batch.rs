@@ -66,9 +66,15 @@ impl Engine {
                 backend.show(&self.metrics);
             }
             tracing::debug!(backend = %name, server = %step.server, reason = step.reason.to_string(), "{}", step.action);
-            let mut answered = batch.commands.iter().zip(&replies).take(own.end).skip(own.start);
+            let mut answered = batch.commands.iter().zip(&replies).skip(own.start).take(own.len());
             match answered.try_for_each(|(command, reply)| command.judge(reply)) {
-                Ok(()) => backend.memory.note_done(step.record, &step.action),
+                Ok(()) => {
+                    backend.memory.note_done(step.record, &step.action);
+                    if let Action::Add { address, id, .. } = step.action {
+                        let target = Target { backend: name, server: step.server };
+                        self.catalog.note_added(target, id, address, &backend.table.options);
+                    }
+                }
                 Err(Refusal::FixedWeights) => backend.memory.note_fixed_weights(),
                 Err(Refusal::Busy) => {
                     backend.memory.note_refused(

@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use notify::event::{AccessKind, AccessMode, ModifyKind, RenameMode};
 use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use super::way::{is_local, waypoints};
@@ -171,10 +172,21 @@ impl Drop for Subscription {
 }
 
 pub struct Watch {
-    subscription: Arc<Mutex<Subscription>>,
+    /// Absent only while it is dropped.
+    subscription: Option<Arc<Mutex<Subscription>>>,
     changes: watch::Receiver<Change>,
     local_directory: Option<PathBuf>,
     warned: bool,
+}
+
+impl Drop for Watch {
+    /// Ending a subscription waits for any other source that is aiming, perhaps at a file system that hangs.
+    fn drop(&mut self) {
+        let subscription = self.subscription.take();
+        if let Ok(runtime) = Handle::try_current() {
+            runtime.spawn_blocking(move || drop(subscription));
+        }
+    }
 }
 
 impl Watch {
@@ -182,13 +194,13 @@ impl Watch {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (sender, changes) = watch::channel(Change::Touched);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let subscription = Arc::new(Mutex::new(Subscription { id, sender, paths: BTreeSet::new() }));
+        let subscription = Some(Arc::new(Mutex::new(Subscription { id, sender, paths: BTreeSet::new() })));
         Self { subscription, changes, local_directory: None, warned: false }
     }
 
     /// Watches the way to `path` as it runs now. Says whether that began a new watch.
     pub async fn aim(&mut self, path: Arc<Path>) -> Result<bool, SourceError> {
-        let subscription = self.subscription.clone();
+        let Some(subscription) = self.subscription.clone() else { return Ok(false) };
         let aimed = offload(move || match lock(&subscription).aim(&path) {
             Ok(aim) => Ok(aim),
             Err(error) => Err(SourceError::new(format!("cannot watch {}: {error}", path.display()))),
