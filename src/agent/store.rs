@@ -41,20 +41,21 @@ pub struct SavedBackend {
     pub answer: Option<(u64, Arc<Listing>)>,
 }
 
+/// It is read with records, and written with references to them.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Line {
+enum Line<R = Record> {
     Agent(Overall),
-    Backend(Box<Difference>),
+    Backend(Box<Difference<R>>),
     Drop(BackendName),
 }
 
 #[derive(Serialize, Deserialize)]
-struct Difference {
+struct Difference<R = Record> {
     name: BackendName,
     head: Head,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    records: Vec<Record>,
+    #[serde(default = "Vec::new", skip_serializing_if = "Vec::is_empty")]
+    records: Vec<R>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     forget: Vec<RecordId>,
     /// Absent when the backend has no answer.
@@ -149,25 +150,25 @@ impl Parts {
 }
 
 /// The entries of `new` that `old` lacks or has otherwise, and the keys that only `old` has. Both are sorted by key.
-fn changes<T: Clone + PartialEq, K: Ord>(old: &[T], new: &[T], key: impl Fn(&T) -> K) -> (Vec<T>, Vec<K>) {
-    let (mut changed, mut removed): (Vec<T>, Vec<K>) = (Vec::new(), Vec::new());
+fn changes<'a, T: PartialEq, K: Ord>(old: &[T], new: &'a [T], key: impl Fn(&T) -> K) -> (Vec<&'a T>, Vec<K>) {
+    let (mut changed, mut removed): (Vec<&T>, Vec<K>) = (Vec::new(), Vec::new());
     let mut old = old.iter().peekable();
     for entry in new {
         removed.extend(std::iter::from_fn(|| old.next_if(|before| key(before) < key(entry))).map(&key));
         if old.next_if(|before| key(before) == key(entry)) != Some(entry) {
-            changed.push(entry.clone());
+            changed.push(entry);
         }
     }
     removed.extend(old.map(key));
     (changed, removed)
 }
 
-fn difference(
+fn difference<'a>(
     name: &BackendName,
     old: &SavedBackend,
-    memory: &Memory,
+    memory: &'a Memory,
     answer: Option<&(u64, Arc<Listing>)>,
-) -> Difference {
+) -> Difference<&'a Record> {
     let (records, forget) = changes(&old.memory.records, &memory.records, |record| record.id);
     let answer = answer.map(|(source, listing)| {
         let (listed, unlisted) = match &old.answer {
@@ -178,6 +179,7 @@ fn difference(
                 })
             }
         };
+        let listed = listed.into_iter().cloned().collect();
         AnswerDifference { source: *source, listed, unlisted, wanted: listing.wanted, probe: listing.probe.clone() }
     });
     Difference { name: name.clone(), head: memory.head.clone(), records, forget, answer }
@@ -212,7 +214,7 @@ impl Store {
         let before = self.overall.clone();
         change(&mut self.overall);
         if self.overall != before {
-            push(&mut self.unwritten, &Line::Agent(self.overall.clone()));
+            push(&mut self.unwritten, &<Line>::Agent(self.overall.clone()));
         }
     }
 
@@ -226,7 +228,7 @@ impl Store {
         }
         let records = &mut saved.memory.records;
         records.retain(|record| difference.forget.binary_search(&record.id).is_err());
-        for record in &difference.records {
+        for &record in &difference.records {
             match records.binary_search_by_key(&record.id, |saved| saved.id) {
                 Ok(index) => records[index].clone_from(record),
                 Err(index) => records.insert(index, record.clone()),
@@ -240,7 +242,7 @@ impl Store {
     /// Forgets the backends that are no longer managed, but not what a person decided for them.
     pub fn keep_only(&mut self, managed: impl Fn(&BackendName) -> bool) {
         for (name, _) in self.backends.extract_if(.., |name, saved| !managed(name) && !saved.memory.has_orders()) {
-            push(&mut self.unwritten, &Line::Drop(name));
+            push(&mut self.unwritten, &<Line>::Drop(name));
         }
     }
 
@@ -267,7 +269,7 @@ impl Store {
     pub fn rewrite(&mut self, edges: &mut impl Edges) {
         let mut whole: Vec<u8> = Vec::new();
         push(&mut whole, &Header { format: FORMAT });
-        push(&mut whole, &Line::Agent(self.overall.clone()));
+        push(&mut whole, &<Line>::Agent(self.overall.clone()));
         for (name, saved) in &self.backends {
             let all = difference(name, &SavedBackend::default(), &saved.memory, saved.answer.as_ref());
             push(&mut whole, &Line::Backend(Box::new(all)));

@@ -10,6 +10,8 @@ const PROMPT: &[u8] = b"\n> ";
 /// `show stat` takes about 400 bytes a server, so this is room for over half a million.
 const LONGEST_REPLY: usize = 256 << 20;
 
+const READ_SIZE: usize = 16 << 10;
+
 /// Writes one command a line, and splits what comes back at the prompt. A blank line is not a safe end mark.
 #[derive(Debug, Default)]
 pub struct ReplyCodec {
@@ -27,6 +29,10 @@ impl Decoder for ReplyCodec {
             let length = std::mem::take(&mut self.searched) + offset;
             let mut reply = buffer.split_to(length + PROMPT.len());
             reply.truncate(length);
+            if length > READ_SIZE && buffer.len() < length {
+                // The rest would keep the whole of a long reply in memory for as long as the connection lasts.
+                *buffer = BytesMut::from(&buffer[..]);
+            }
             return Ok(Some(reply.freeze()));
         }
         if buffer.len() > LONGEST_REPLY {
@@ -35,8 +41,8 @@ impl Decoder for ReplyCodec {
         self.searched = buffer.len().saturating_sub(PROMPT.len() - 1);
         // The default of one byte would have a long reply read in many small pieces. But each reply keeps its buffer
         // alive, so short ones that trickle in must not get one each.
-        if buffer.capacity() - buffer.len() < 2 << 10 {
-            buffer.reserve(16 << 10);
+        if buffer.capacity() - buffer.len() < READ_SIZE / 8 {
+            buffer.reserve(READ_SIZE);
         }
         Ok(None)
     }

@@ -41,7 +41,11 @@ pub struct Info {
 
 pub fn parse_info(reply: &[u8]) -> Result<Info, ParseError> {
     let reply = text(reply);
-    let find = |key: &str| reply.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
+    let find = |key: &str| {
+        let starts_line = |at: &usize| *at == 0 || reply.as_bytes().get(at - 1) == Some(&b'\n');
+        let mut places = memchr::memmem::find_iter(reply.as_bytes(), key).filter(starts_line);
+        places.find_map(|at| reply.get(at + key.len()..)?.strip_prefix(": ")?.lines().next())
+    };
     let need = |key: &str| find(key).ok_or_else(|| ParseError::new(&format!("`{key}` in `show info`"), &reply));
     let version = need("Version")?;
     let release: IResult<&str, (u32, u32)> = separated_pair(number, char('.'), number).parse(version);
