@@ -121,6 +121,8 @@ fn reopen_retirement(record: &mut Record, server: &Server, fresh: bool, now: Tim
     if step.phase == Phase::Draining && seen == Posture::DRAIN {
         let began = record.notes.drain_began.unwrap_or(now);
         take_as_found(record, Phase::Draining, server, began);
+        // It may have been made after all, and undone by a reload.
+        record.proof = if fresh { Proof::None } else { record.proof };
     } else if skipped_drain && seen.in_service() {
         take_as_found(record, step.phase, server, now);
     } else if skipped_drain && seen.admin == Admin::Ready {

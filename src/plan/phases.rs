@@ -34,6 +34,7 @@ pub(super) fn choose(facts: &Facts<'_>, head: &Head, roster: &mut Roster<'_>, ca
     let held = capacity::to_hold(facts, members, capacity, expected);
     let kept_for_now =
         if entering > 0 { capacity::to_hold(facts, members, capacity, capacity.proven) } else { Vec::new() };
+    let is_bare = expected == 0 && held.is_empty();
     let mut fates: Vec<Fate> = vec![Fate::Leave; members.len()];
     for (indexes, fate) in [(kept_for_now, Fate::Wait), (held, Fate::Hold)] {
         for index in indexes {
@@ -63,11 +64,14 @@ pub(super) fn choose(facts: &Facts<'_>, head: &Head, roster: &mut Roster<'_>, ca
                 let phase = if keeps_clients { Phase::Standby } else { Phase::Joining };
                 member.set(phase, Posture::DRAIN, Reason::Standby, facts);
             }
-            // A reload has put it in unchecked, and nothing else would take a client until the others are back.
-            (_, None) if restoring && capacity.proven == 0 && member.phase() == Phase::Joining => {
-                let present = member.server.filter(|_| member.in_service() && member.seems_alive());
-                member.target = present.map_or(member.target, |server| server.posture);
-            }
+            // A reload has put it in unchecked, and nothing else would take a client.
+            (_, None) if capacity.proven == 0 && is_in_unproven(member) => match member.server {
+                Some(server) if restoring => member.target = server.posture,
+                _ if is_bare && member.intent == Intent::Serve && member.live => {
+                    member.set(Phase::Serving, Posture::serving(weights.of(member)), Reason::Unproven, facts);
+                }
+                _ => {}
+            },
             (_, None) => {}
         }
     }
@@ -88,6 +92,10 @@ fn is_entering(member: &Member<'_>) -> bool {
     let wanted =
         member.intent == Intent::Serve && member.live && member.phase() == Phase::Serving && !member.is_backup();
     wanted && !member.counted && member.works() && member.record.live.refused.is_none()
+}
+
+fn is_in_unproven(member: &Member<'_>) -> bool {
+    member.phase() == Phase::Joining && member.in_service() && member.seems_alive()
 }
 
 fn left_alone(member: &Member<'_>) -> Reason {

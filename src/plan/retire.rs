@@ -6,7 +6,7 @@ use super::member::Member;
 use super::memory::{Ending, Presence, Proof};
 use super::reason::Wait;
 use super::{Capacity, Facts, Reason};
-use crate::model::{Admin, Cause, Check, Health, Label, Phase, Posture};
+use crate::model::{Admin, Cause, Check, DrainChecks, Health, Label, Phase, Posture};
 
 /// What holds back every retirement in a backend.
 pub(super) struct Gate {
@@ -45,7 +45,13 @@ fn is_dead(member: &Member<'_>, facts: &Facts<'_>) -> bool {
         return false;
     };
     // DOWN may also be the agent's own doing, while a first check is awaited.
-    let failed = server.last_check_passed == Some(false) || server.check != Check::On;
+    let probed = server.address.and_then(|address| facts.probed.get(&address));
+    let failed = match server.check {
+        _ if server.last_check_passed == Some(false) => true,
+        Check::On => false,
+        Check::Off if facts.policy.drain_checks == DrainChecks::Connect => probed == Some(&false),
+        Check::Off | Check::Absent => true,
+    };
     let unlisted = member.record.notes.unlisted_since.is_some();
     let long_dead = |since| server.load.is_some() && facts.now.since(since) >= facts.policy.dead_after;
     (unlisted && failed) || (member.phase() == Phase::Draining && member.record.live.down_since.is_some_and(long_dead))

@@ -160,6 +160,27 @@ fn an_added_server_that_a_person_took_out_of_maint_gets_its_cookie() {
     holds(setup, &[Wait(1), List(3, Ready), Wait(1100), ByHand(0, 3, Hand::SetDrain), Wait(1100), Start(3)]);
 }
 
+#[test]
+fn a_joining_server_that_a_reload_puts_in_stays_if_no_other_works() {
+    let setup = Setup { kept_files: false, running: 1, declared: 7, ..USUAL };
+    let world = holds(setup, &[Wait(600), Start(1), List(1, Ready), Wait(100), Kill(0), Reload(0)]);
+    assert_eq!(world.taking_newcomers(0).collect::<Vec<_>>(), [1]);
+}
+
+#[test]
+fn a_retirement_that_a_stale_file_undoes_still_ends_the_proof() {
+    let draining = [Wait(900), List(1, Terminating), After(0, 6, Fault::ReplyLost), Wait(300), Unlist(2), Wait(600)];
+    let retired = [Hang(0, 1200), Wait(1100), FillDisk(0, 1700), Wait(300), Restart(0, 2500), List(3, Ready)];
+    holds(Setup { running: 3, floor: Floor::Servers(2), ..USUAL }, &[draining, retired].concat());
+}
+
+#[test]
+fn a_recovering_server_is_not_dead_because_the_agent_has_turned_its_check_off() {
+    let setup = Setup { way: Way::Declared, connect_checks: true, ..USUAL };
+    let unseen = [Restart(0, 2500), Wait(400), Declare(6, true), Hang(0, 2500), Wait(1200), Wait(1100)];
+    holds(setup, &[&unseen[..], &[Start(6)]].concat());
+}
+
 const LARGE: Setup = Setup { large: true, running: 4, ..USUAL };
 
 #[test]

@@ -32,6 +32,8 @@ impl World {
             let allowed = self.setup.kill_at_timeout && self.has_timed_out(lb, app);
             self.forbid(!allowed, "G2: connections are cut", lb, app);
         }
+        let unseen_maint = was.state == State::Maint && self.witness(lb).apps[app].taken_out == Some(false);
+        self.forbid(unseen_maint && is.state != State::Maint, "G7: a person's maint is lifted", lb, app);
         if is.takes_newcomers() && !was.takes_newcomers() {
             self.on_coming_in(lb, app);
         }
@@ -61,7 +63,9 @@ impl World {
             seen.out_since = if is.in_service() { None } else { seen.out_since.or(Some(self.now)) };
         }
         seen.served |= is.takes_newcomers();
-        seen.gatecrashed &= was.in_service() || !is.in_service();
+        if is.in_service() && !was.in_service() {
+            (seen.gatecrashed, seen.upgraded) = (false, false);
+        }
         if is.state == State::Maint && was.state != State::Maint {
             (seen.proven, seen.served) = (false, false);
         }
@@ -121,9 +125,11 @@ impl World {
         }
         let skipped = was.in_service();
         let sticky = self.setup.stickiness != Stickiness::None;
-        // A replica that has given up on the sessions has moved their clients.
+        // A replica that has given up on the sessions has moved their clients. One whose reload has put the server
+        // back gives it clients that its peers cannot know of yet.
         let forfeited = (0..self.replicas.len()).any(|peer| {
-            self.has_timed_out(peer, app) && self.any_server(peer, app, |server| server.state == State::Maint)
+            let gave_up = self.has_timed_out(peer, app) && self.any_server(peer, app, |it| it.state == State::Maint);
+            gave_up || (peer != lb && self.witness(peer).apps[app].put_back)
         });
         let in_use = was.connections() > 0 || (sticky && self.has_session(app) && !forfeited);
         let cut_short = in_use && !self.has_timed_out(lb, app);

@@ -109,7 +109,7 @@ impl World {
             seen.staying_since = since(state == Some(Ready) && (seen.proven || seen.served), seen.staying_since);
             let version = entry.and_then(|entry| entry.version).or(seen.version);
             witness.relabelled |= is(Server::in_service) && seen.version.is_some() && version != seen.version;
-            seen.upgraded = !is(Server::in_service) && (seen.upgraded || version != seen.version);
+            seen.upgraded |= seen.version.is_some() && version != seen.version;
             seen.version = version;
         }
     }

@@ -54,7 +54,7 @@ pub struct Seen {
     pub put_back: bool,
     /// A reload has put it in service before the agent ever did, and the agent has to prove it all the same.
     pub gatecrashed: bool,
-    /// Its version has changed since it was last in service, so it may be waiting to go live.
+    /// Its version has changed since the agent last put it in service, so it may be waiting to go live.
     pub upgraded: bool,
     /// A person has taken it out, and whether the agent has had a look since.
     pub taken_out: Option<bool>,
