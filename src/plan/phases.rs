@@ -65,18 +65,31 @@ pub(super) fn choose(facts: &Facts<'_>, head: &Head, roster: &mut Roster<'_>, ca
                 member.set(phase, Posture::DRAIN, Reason::Standby, facts);
             }
             // A reload has put it in unchecked, and nothing else would take a client.
-            (_, None) if capacity.proven == 0 && is_in_unproven(member) => match member.server {
-                Some(server) if restoring => member.target = server.posture,
-                _ if is_bare && member.intent == Intent::Serve && member.live => {
-                    member.set(Phase::Serving, Posture::serving(weights.of(member)), Reason::Unproven, facts);
-                }
-                _ => {}
-            },
+            (_, None) if is_bare && member.intent == Intent::Serve && member.live && is_in_unproven(member) => {
+                member.set(Phase::Serving, Posture::serving(weights.of(member)), Reason::Unproven, facts);
+            }
             (_, None) => {}
         }
     }
+    if capacity.proven == 0 {
+        bridge_a_reload(members);
+    }
     if let Shift::Canary(share) = shift {
         rollout::share_out(members, share, facts);
+    }
+}
+
+/// While every server that is to take clients has yet to be put back, those that the reload left in service stay there.
+fn bridge_a_reload(members: &mut [Member<'_>]) {
+    let meant_in = || members.iter().filter(|member| member.target.in_service() && member.seems_alive());
+    let coming = meant_in().any(|member| member.server.is_none() && member.record.live.refused.is_none());
+    if !coming || meant_in().any(|member| member.server.is_some() && !member.is_backup()) {
+        return;
+    }
+    for member in members.iter_mut().filter(|member| member.in_service() && member.seems_alive()) {
+        let may_stay =
+            member.cause() != Some(Cause::Forced) && !matches!(member.phase(), Phase::Manual | Phase::Retired);
+        member.target = member.server.filter(|_| may_stay).map_or(member.target, |server| server.posture);
     }
 }
 

@@ -123,6 +123,8 @@ fn a_failing_server_that_a_person_put_in_is_still_down_after_a_reload() {
 fn a_joining_server_that_a_reload_puts_in_stays_until_another_is_back() {
     let setup = Setup { kept_files: false, declared: 1, drain_timeout: 0, ..USUAL };
     holds(setup, &[Unlist(0), Wait(600), List(0, Ready), Wait(100), Reload(0)]);
+    let held = [Start(6), List(6, Ready), Unlist(0), Wait(1100), Unlist(6), List(0, Ready), Wait(300), Reload(0)];
+    holds(Setup { running: 1, ..setup }, &held);
 }
 
 #[test]

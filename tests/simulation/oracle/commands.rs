@@ -128,7 +128,10 @@ impl World {
         // A replica that has given up on the sessions has moved their clients. One whose reload has put the server
         // back gives it clients that its peers cannot know of yet.
         let forfeited = (0..self.replicas.len()).any(|peer| {
-            let gave_up = self.has_timed_out(peer, app) && self.any_server(peer, app, |it| it.state == State::Maint);
+            let dropped =
+                self.replicas[peer].worker.is_some() && !self.any_server(peer, app, |it| it.state != State::Maint);
+            let gave_up =
+                dropped && (self.has_timed_out(peer, app) || self.setup.way == Way::Declared && !self.declared[app]);
             gave_up || (peer != lb && self.witness(peer).apps[app].put_back)
         });
         let in_use = was.connections() > 0 || (sticky && self.has_session(app) && !forfeited);
