@@ -18,6 +18,8 @@ pub struct Backends {
 pub struct Sums {
     pub servers: usize,
     pub in_motion: usize,
+    /// The servers of those.
+    pub servers_in_motion: usize,
     /// Active, and yet to be read.
     pub unread: usize,
     /// Yet to have their first fill.
@@ -106,6 +108,7 @@ impl Entry {
     fn of(backend: &Managed) -> Self {
         let (active, report) = (backend.is_active(), backend.report.as_deref());
         let mode = report.map(|report| report.mode);
+        let in_motion = report.is_some_and(|report| report.pace != Pace::Rest);
         let of_slots = mode == Some(Mode::Slots);
         let has_own_file = mode == Some(Mode::Dynamic) && backend.table.backend_file.is_some();
         Self {
@@ -113,7 +116,8 @@ impl Entry {
             probing: report.is_some_and(|report| !report.probes.is_empty()),
             sums: Sums {
                 servers: backend.size,
-                in_motion: report.is_some_and(|report| report.pace != Pace::Rest).into(),
+                in_motion: in_motion.into(),
+                servers_in_motion: if in_motion { backend.size } else { 0 },
                 unread: (active && report.is_none()).into(),
                 unfilled: (!backend.filled && !backend.foreign).into(),
                 of_slots: of_slots.into(),
@@ -138,6 +142,7 @@ impl Index {
         self.sums = Sums {
             servers: sum(|it| it.servers),
             in_motion: sum(|it| it.in_motion),
+            servers_in_motion: sum(|it| it.servers_in_motion),
             unread: sum(|it| it.unread),
             unfilled: sum(|it| it.unfilled),
             of_slots: sum(|it| it.of_slots),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::backends::Sums;
 use super::lasting::Lasting;
 use super::store::SavedBackend;
 use super::view::{BackendView, Fleet, SourceView};
@@ -15,6 +16,8 @@ use crate::source::{Answer, News, marathon};
 
 /// Backends at rest are read on this beat, so that they share passes however their changes have spread them out.
 const REST_BEAT: Duration = Duration::from_secs(1);
+/// And those in motion on this one, when they are many.
+const WATCH_BEAT: Duration = Duration::from_millis(100);
 const LONGEST_REST: Duration = Duration::from_secs(5);
 
 /// How much of `show stat` a look reads.
@@ -193,20 +196,23 @@ impl Managed {
 
     /// The shortest time between two looks. It grows with the backend, which bounds their share of HAProxy's time.
     pub fn least_interval(&self) -> Duration {
-        times(Duration::from_micros(40), self.size).max(Duration::from_millis(20))
+        least_interval(self.size)
     }
 
-    /// At rest the pace follows `all_servers`, of every backend, so that many small ones cost no more than a large one.
-    pub fn schedule(&mut self, now: Time, all_servers: usize) {
+    /// The pace also follows `all` backends, so that many small ones cost no more than a large one.
+    pub fn schedule(&mut self, now: Time, all: Sums) {
         let least = self.least_interval();
         let (pace, wake_at) =
             self.report.as_ref().map_or((Pace::Rest, Time::NEVER), |report| (report.pace, report.wake_at));
         let next_look = match pace {
             _ if self.restless > 0 => now + (Duration::from_millis(2) * self.restless.min(500)).max(least / 10),
             Pace::Hurry(waited) => now + (waited / 20).min(Duration::from_millis(250)).max(least),
-            Pace::Watch => now + 5 * least,
+            Pace::Watch => match (5 * least_interval(all.servers_in_motion)).min(REST_BEAT) {
+                shared if shared > 5 * least => (now + shared).rounded_down_to(WATCH_BEAT),
+                _ => now + 5 * least,
+            },
             Pace::Rest => {
-                let rest = times(Duration::from_millis(4), all_servers).clamp(REST_BEAT, LONGEST_REST);
+                let rest = times(Duration::from_millis(4), all.servers).clamp(REST_BEAT, LONGEST_REST);
                 (now + rest).rounded_down_to(REST_BEAT)
             }
         };
@@ -248,6 +254,10 @@ impl Managed {
             ticket: self.tickets.1,
         }
     }
+}
+
+fn least_interval(servers: usize) -> Duration {
+    times(Duration::from_micros(40), servers).max(Duration::from_millis(20))
 }
 
 fn times(span: Duration, count: usize) -> Duration {

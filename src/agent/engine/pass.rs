@@ -36,13 +36,13 @@ impl Engine {
                 break;
             }
         }
-        let (now, all_servers) = (edges.now(), self.backends.sums().servers);
+        let (now, sums) = (edges.now(), self.backends.sums());
         let restless = BTreeSet::from_iter(names);
         for name in looked_at {
             let Some(mut backend) = self.backends.get_mut(&name) else { continue };
             backend.restless = if restless.contains(&name) { backend.restless.saturating_add(1) } else { 0 };
             backend.changed_at = None;
-            backend.schedule(now, all_servers);
+            backend.schedule(now, sums);
         }
         Ok(())
     }

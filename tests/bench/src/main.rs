@@ -34,9 +34,10 @@ fn main() -> ExitCode {
     println!("{}", usage::machine());
     for measure in MEASURES.iter().filter(|measure| names.is_empty() || names.contains(&measure.name)) {
         println!("\n## {}: {}\n", measure.name, measure.title);
-        let started = Instant::now();
+        let (started, stolen_before) = (Instant::now(), usage::stolen());
         (measure.run)(effort);
-        println!("(took {} s; load average {})", started.elapsed().as_secs(), usage::load_average());
+        let (took, stolen) = (started.elapsed().as_secs(), (usage::stolen() - stolen_before).as_secs_f64());
+        println!("(took {took} s; load average {}; the host withheld {stolen} s of CPU)", usage::load_average());
     }
     ExitCode::SUCCESS
 }

@@ -42,6 +42,12 @@ pub fn machine() -> String {
     format!("{cores} cores of {processor}, Linux {kernel}, HAProxy {haproxy}, load average {}", load_average())
 }
 
+/// The time that a virtual machine's host has given to others while this one had work, since it booted.
+pub fn stolen() -> Duration {
+    let ticks = fs::read_to_string("/proc/stat").unwrap().split_whitespace().nth(8).unwrap().parse::<u64>().unwrap();
+    Duration::from_millis(10 * ticks)
+}
+
 pub fn load_average() -> String {
     fs::read_to_string("/proc/loadavg").unwrap().split(' ').next().unwrap().to_owned()
 }
