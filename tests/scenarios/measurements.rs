@@ -1,4 +1,4 @@
-//! Figures that the manual states. They assert nothing, and run only when asked:
+//! A figure that the manual states. It asserts nothing, and runs only when asked:
 //! `scripts/test --test scenarios -- --ignored --nocapture --test-threads 1`
 
 use std::time::{Duration, Instant};

@@ -1,4 +1,4 @@
-//! A short cut through the YAML that lists are usually written in: a full parser takes ten times as long over it.
+//! A short cut through the YAML that lists are usually written in: a full parser would take longer than all the rest of a drain.
 //!
 //! It gives up at anything else, and at any mistake, so the full parser alone says what YAML means and what is wrong.
 

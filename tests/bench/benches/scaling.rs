@@ -11,7 +11,7 @@ use drainward::internals::source::document;
 
 fn at_each_size(criterion: &mut Criterion, name: &str, measure: impl Fn(&mut Bencher<'_>, usize)) {
     let mut group = criterion.benchmark_group(name);
-    group.sample_size(20).warm_up_time(Duration::from_millis(200)).measurement_time(Duration::from_secs(1));
+    group.sample_size(20).warm_up_time(Duration::from_millis(500)).measurement_time(Duration::from_secs(3));
     for size in [100, 1000, 10_000] {
         group.throughput(Throughput::Elements(size as u64));
         group.bench_function(BenchmarkId::from_parameter(size), |bencher| measure(bencher, size));
@@ -31,7 +31,7 @@ fn state(size: usize) -> String {
     let header = "1\n# be_id be_name srv_id srv_name srv_addr srv_op_state srv_admin_state srv_uweight srv_iweight \
         srv_time_since_last_change srv_check_status srv_check_result srv_check_health srv_check_state srv_agent_state \
         bk_f_forced_id srv_f_forced_id srv_fqdn srv_port srvrecord srv_use_ssl srv_check_port\n";
-    header.to_owned() + &lines(size, "3 web {id} dw-{ip}:8080 {ip} 2 0 1 1 60 15 3 4 6 0 0 0 - 8080 - 0 0\n")
+    header.to_owned() + &lines(size, "3 web {id} dw-{ip}:8080 {ip} 2 0 100 100 60 15 3 4 6 0 0 0 - 8080 - 0 0\n")
 }
 
 fn stat(size: usize) -> String {

@@ -107,6 +107,8 @@ impl World {
         };
         // One that a reload has put back may be dead for all that the agent knows, and is kept only as the last resort.
         let floor = if seen.put_back { floor.min(1) } else { floor };
+        // And a reload makes no version live.
+        let floor = if seen.put_back && seen.upgraded && !rolling { 0 } else { floor };
         let stays = rolling && witness.is_ready(app) && seen.drained == InForce::No && !seen.put_back;
         let emptied = rolling && self.doubts_empty_answer(lb) && seen.drained == InForce::No && !seen.put_back;
         self.forbid(stays, "G4: a working server that is listed as ready is taken out", lb, app);
