@@ -38,11 +38,13 @@ impl Systemd {
         if !self.listening {
             return;
         }
-        let due = self.counted_at.is_none_or(|at| at.elapsed() >= STATUS_LASTS);
-        self.counted_at = if due { Some(Instant::now()) } else { self.counted_at };
-        if let Some(status) = due.then(|| status_line(snapshot)).filter(|status| self.status.as_ref() != Some(status)) {
-            let _ = sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(&status)]);
-            self.status = Some(status);
+        if self.counted_at.is_none_or(|at| at.elapsed() >= STATUS_LASTS) {
+            self.counted_at = Some(Instant::now());
+            let status = status_line(snapshot);
+            if self.status.as_ref() != Some(&status) {
+                let _ = sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(&status)]);
+                self.status = Some(status);
+            }
         }
         if self.watchdog.is_some_and(|limit| self.fed_at.elapsed() >= limit / 8) {
             let _ = sd_notify::notify(&[NotifyState::Watchdog]);

@@ -28,7 +28,7 @@ pub use reason::{Reason, Wait, Warning, counted};
 pub use report::{Pace, Report, ServerReport};
 pub use rollout::{RolloutReport, rate};
 
-use crate::model::{Action, Address, Backend, Listing, Mode, Origin, Peer, Policy, ServerName, Time};
+use crate::model::{Action, Address, Backend, Listing, Mode, Origin, Peer, Policy, Server, ServerName, Time};
 
 /// Which servers a backend should have.
 #[derive(Clone, Copy, Debug)]
@@ -73,6 +73,11 @@ impl Facts<'_> {
             Wanted::Listed(listing) => Some(listing),
             Wanted::Declared | Wanted::Unknown => None,
         }
+    }
+
+    /// Whether the agent's own latest probe of this server passed.
+    fn probe_of(&self, server: &Server) -> Option<bool> {
+        self.probed.get(&server.address?).copied()
     }
 
     /// An answer that may as well be a fault of the source as the truth.

@@ -45,11 +45,10 @@ fn is_dead(member: &Member<'_>, facts: &Facts<'_>) -> bool {
         return false;
     };
     // DOWN may also be the agent's own doing, while a first check is awaited.
-    let probed = server.address.and_then(|address| facts.probed.get(&address));
     let failed = match server.check {
         _ if server.last_check_passed == Some(false) => true,
         Check::On => false,
-        Check::Off if facts.policy.drain_checks == DrainChecks::Connect => probed == Some(&false),
+        Check::Off if facts.policy.drain_checks == DrainChecks::Connect => facts.probe_of(server) == Some(false),
         Check::Off | Check::Absent => true,
     };
     let unlisted = member.record.notes.unlisted_since.is_some();

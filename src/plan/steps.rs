@@ -115,7 +115,7 @@ fn switch_agent_check(member: &mut Member<'_>, server: &Server) -> Option<bool> 
 
 fn force_health(member: &Member<'_>, server: &Server, facts: &Facts<'_>) -> Option<bool> {
     let record = &member.record;
-    let probed = server.address.and_then(|address| facts.probed.get(&address).copied());
+    let probed = facts.probe_of(server);
     let down = server.health == Health::Down && !server.in_maint();
     let joins = record.phase == Phase::Joining && !member.target.in_service();
     if server.tracks.is_some() || server.imposed == Admin::Maint || member.target.admin == Admin::Maint {

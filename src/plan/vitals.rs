@@ -17,7 +17,7 @@ pub(super) fn start_over(record: &mut Record, now: Time) {
 
 /// Returns the server's traffic since the last look.
 pub(super) fn update(record: &mut Record, server: &Server, facts: &Facts<'_>) -> Counters {
-    let probed = server.address.and_then(|address| facts.probed.get(&address).copied());
+    let probed = facts.probe_of(server);
     if probed == Some(false) || server.in_maint() {
         record.live.vouched = false;
     }

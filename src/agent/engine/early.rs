@@ -58,11 +58,11 @@ impl Engine {
 
     /// One for each server that has just begun to leave, unless reading the whole backend would be as quick.
     fn glimpses_for(&self, name: &BackendName, now: Time) -> Option<Vec<Command>> {
-        let (managed, backend) = (self.backends.get(name)?, self.catalog.backends.get(name)?.id);
+        let managed = self.backends.get(name).filter(|managed| managed.may_drain_early(now))?;
+        let backend = self.catalog.backends.get(name)?.id;
         let leaving = plan::newly_leaving(managed.report.as_ref()?, managed.listing()?);
         let glimpse = |server| Some(Command::ShowGlimpse { backend, server: self.catalog.id_of(name, server)? });
-        let commands: Vec<Command> =
-            managed.may_drain_early(now).then_some(leaving)?.map(glimpse).collect::<Option<_>>()?;
+        let commands: Vec<Command> = leaving.map(glimpse).collect::<Option<_>>()?;
         (commands.len() * self.config.servers_per_glimpse <= managed.size).then_some(commands)
     }
 }

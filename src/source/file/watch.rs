@@ -201,9 +201,9 @@ impl Watch {
     /// Watches the way to `path` as it runs now. Says whether that began a new watch.
     pub async fn aim(&mut self, path: Arc<Path>) -> Result<bool, SourceError> {
         let Some(subscription) = self.subscription.clone() else { return Ok(false) };
-        let aimed = offload(move || match lock(&subscription).aim(&path) {
-            Ok(aim) => Ok(aim),
-            Err(error) => Err(SourceError::new(format!("cannot watch {}: {error}", path.display()))),
+        let aimed = offload(move || {
+            let failed = |error| SourceError::new(format!("cannot watch {}: {error}", path.display()));
+            lock(&subscription).aim(&path).map_err(failed)
         })
         .await;
         if let (Err(error), false) = (&aimed, std::mem::replace(&mut self.warned, aimed.is_err())) {
