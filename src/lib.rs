@@ -2,17 +2,17 @@
 //!
 //! The product is the `drainward` binary, and [`main`] is all that the library offers.
 
-mod agent;
 mod api;
-mod check;
 mod cli;
+mod clock;
 mod config;
+mod daemon;
+mod engine;
 mod haproxy;
-mod haproxy_cfg;
-mod init;
 mod log_queue;
 mod model;
 mod plan;
+mod setup;
 mod source;
 mod syntax;
 
@@ -29,5 +29,5 @@ pub mod internals {
         ($($module:ident),*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
 
-    open!(agent, api, cli, config, haproxy, model, plan, source);
+    open!(api, cli, config, engine, haproxy, model, plan, source);
 }

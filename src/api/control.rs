@@ -7,8 +7,9 @@ use axum::routing::post;
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 
+use super::handle::Handle;
 use super::http::error;
-use crate::agent::{Handle, Order, Rejection, Target};
+use crate::engine::{Order, Rejection, Target};
 use crate::model::BackendName;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,12 +28,12 @@ pub(super) fn routes() -> Router<Handle> {
     Router::new().route(
         "/v1/order",
         post(async |State(handle), Json(body)| {
-            obey(handle, body).await.unwrap_or_else(|why| error(StatusCode::BAD_REQUEST, why))
+            take_order(handle, body).await.unwrap_or_else(|why| error(StatusCode::BAD_REQUEST, why))
         }),
     )
 }
 
-async fn obey(handle: Handle, body: OrderBody) -> Result<Response, String> {
+async fn take_order(handle: Handle, body: OrderBody) -> Result<Response, String> {
     let parse =
         |targets: Vec<String>| targets.iter().map(|target| target.parse()).collect::<Result<Vec<Target>, String>>();
     let order = match body {
@@ -44,7 +45,7 @@ async fn obey(handle: Handle, body: OrderBody) -> Result<Response, String> {
         OrderBody::Rollback { backend } => Order::RollBack(backend),
         OrderBody::Reload => return Ok(Json(handle.reload().await?).into_response()),
     };
-    Ok(handle.obey(order).await.map(Json).into_response())
+    Ok(handle.take_order(order).await.map(Json).into_response())
 }
 
 impl IntoResponse for Rejection {

@@ -10,11 +10,12 @@ use axum::routing::{MethodRouter, get};
 use axum::{Json, Router};
 
 use super::clients::Clients;
+use super::handle::Handle;
 use super::sharing::{Facts, Page};
 use super::status::Status;
 use super::wait::Waits;
 use super::{peers, wait};
-use crate::agent::{Handle, now};
+use crate::clock::now;
 
 const JSON: &str = "application/json";
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

@@ -13,10 +13,13 @@ use socket2::SockRef;
 use tokio_util::sync::DropGuard;
 
 use super::clients::{Client, Clients};
+use super::handle::Handle;
 use super::limits::Limits;
 use super::{connection, control, http, thread};
-use crate::agent::{CONTROL_SOCKET, Handle};
 use crate::config::Config;
+
+/// Its name in `state_dir`.
+pub const CONTROL_SOCKET: &str = "control.sock";
 
 /// A burst of connections beyond this makes clients wait a second and try again.
 const BACKLOG: i32 = 1024;

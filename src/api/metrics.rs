@@ -11,7 +11,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use crate::agent::{BackendView, Snapshot, now};
+use crate::clock::now;
+use crate::engine::{BackendView, Snapshot};
 use crate::log_queue::LogQueue;
 use crate::model::{BackendName, Phase, Time};
 use crate::plan::{Report, Warning};
@@ -142,7 +143,7 @@ impl Metrics {
             &|report| Some(report.rollout.as_ref()?.share.map_or(0.0, |(share, _)| f64::from(share) / 100.0)),
         );
         of_report("rolled_back", "Whether a version is being kept out after a rollback", &|report| {
-            Some(flag(report.rollout.as_ref()?.standing.rolled_back.is_some()))
+            Some(flag(report.rollout.as_ref()?.state.rolled_back.is_some()))
         });
 
         let reports = snapshot.backends.iter().filter_map(|(backend, view)| Some((backend, view.report.as_ref()?)));

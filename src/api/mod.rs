@@ -3,6 +3,7 @@
 mod clients;
 mod connection;
 mod control;
+mod handle;
 mod http;
 mod limits;
 mod listen;
@@ -17,7 +18,8 @@ mod verdict;
 mod wait;
 
 pub use control::OrderBody;
-pub use listen::Listeners;
+pub use handle::{Handle, Request, Reread};
+pub use listen::{CONTROL_SOCKET, Listeners};
 pub use metrics::Metrics;
 #[cfg(feature = "internals")]
 pub use peers::peer_backends;

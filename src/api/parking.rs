@@ -7,8 +7,9 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
+use super::handle::Handle;
 use super::{Goal, Question};
-use crate::agent::{Handle, Snapshot};
+use crate::engine::Snapshot;
 use crate::model::{BackendName, Phase};
 use crate::plan::{RecordId, ServerReport};
 

@@ -10,9 +10,11 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
+use super::handle::Handle;
 use super::{Goal, Reply, ReplyError, Verdict, plain_client, thread};
-use crate::agent::{Fleet, Handle, PeerView, Snapshot, Target, now};
+use crate::clock::now;
 use crate::config::{Config, PeerAddress};
+use crate::engine::{Fleet, PeerView, Snapshot, Target};
 use crate::model::{BackendName, Label, PeerBackend, PeerServer, PeerServerByName, Time, printable, root_cause};
 
 /// How long a peer may take to begin its answer.
@@ -64,7 +66,7 @@ pub fn peer_backends(snapshot: &Snapshot, now: Time) -> Option<BTreeMap<BackendN
         // Of two servers at one address, the busier speaks for both.
         servers.sort_by_key(|server| (server.address, server.idle_ms));
         servers.dedup_by_key(|server| server.address);
-        let rollout = report.rollout.as_ref().map(|rollout| rollout.standing.clone());
+        let rollout = report.rollout.as_ref().map(|rollout| rollout.state.clone());
         Some((name.clone(), PeerBackend { age_ms: millis(now.since(view.looked_at)), servers, by_name, rollout }))
     });
     backends.collect::<Option<_>>().filter(|_| snapshot.is_connected())

@@ -7,7 +7,8 @@ use bytes::Bytes;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
-use crate::agent::{Handle, Scope, Snapshot, Ticket};
+use super::handle::{Handle, Scope, Ticket};
+use crate::engine::Snapshot;
 
 pub(super) const LOOK_PATIENCE: Duration = Duration::from_secs(2);
 /// How long the status waits for fresh counters before it shows the ones that it has.

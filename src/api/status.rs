@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::agent::{BackendView, Snapshot};
+use crate::engine::{BackendView, Snapshot};
 use crate::model::{Address, BackendName, Counters, Label, Mode, Phase, ServerName, Stage, Time};
 use crate::plan::{Capacity, RolloutReport, ServerReport, rate};
 
@@ -165,7 +165,7 @@ impl Server {
 
 impl Rollout {
     fn of(report: &RolloutReport) -> Self {
-        let standing = &report.standing;
+        let standing = &report.state;
         let rollback = standing.verdict.as_ref().filter(|verdict| !verdict.promoted && standing.rolled_back.is_some());
         let (stage, step) = match standing.trial.as_ref().map(|trial| trial.stage) {
             Some(Stage::Waiting) => ("waiting", None),

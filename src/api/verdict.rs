@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::agent::{Machine, OldWorkers, Rejection, Selection, Snapshot, Target};
+use crate::engine::{Machine, OldWorkers, Rejection, Selection, Snapshot, Target};
 use crate::model::{BackendName, Bypass, Destination, EndpointState, Phase};
 use crate::plan::{Reason, ServerReport, Wait, counted};
 

@@ -14,14 +14,15 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::clients::{Client, Clients};
+use super::handle::{Handle, Scope};
 use super::http::error;
 use super::parking::{Blocker, Parking};
 use super::peers::Asker;
 use super::sharing::{Budget, LOOK_PATIENCE, Looks};
 use super::{Goal, Question, Verdict, judge};
-use crate::agent::{Fleet, Handle, Rejection, Scope, Snapshot};
-use crate::config::Span;
+use crate::engine::{Fleet, Rejection, Snapshot};
 use crate::model::{Label, printable};
+use crate::syntax::Span;
 
 const MOST_TARGETS: usize = 256;
 /// A question with more targets than this waits behind its own kind only.

@@ -6,10 +6,10 @@ use serde_json::json;
 
 use super::setup::Setup;
 use super::{Failure, say, say_json};
-use crate::check::{Finding, Level, check};
 use crate::config::Config;
-use crate::haproxy_cfg::{self, HaproxyCfg};
+use crate::haproxy::cfg::{self as haproxy_cfg, HaproxyCfg};
 use crate::plan::counted;
+use crate::setup::check::{Finding, Level, check};
 
 #[derive(Debug, Args)]
 pub(super) struct Check {

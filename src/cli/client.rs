@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::Failure;
-use crate::agent::CONTROL_SOCKET;
+use crate::api::CONTROL_SOCKET;
 use crate::api::{Reply, ReplyError, plain_client};
 use crate::config::{Config, DEFAULT_PATH, default_state_dir};
 use crate::model::root_cause;

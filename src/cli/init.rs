@@ -20,7 +20,7 @@ pub(super) struct Init {
 impl Init {
     pub async fn run(self) -> Result<(), Failure> {
         let socket = self.socket.map(|socket| socket.relative_to(&std::env::current_dir().unwrap_or_default()));
-        let text = crate::init::init(socket, &self.backend.to_string(), self.cfg.read()?).await;
+        let text = crate::setup::init::init(socket, &self.backend.to_string(), self.cfg.read()?).await;
         say(text.map_err(Failure::Failed)?.trim_end());
         Ok(())
     }

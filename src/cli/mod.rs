@@ -120,7 +120,7 @@ async fn execute(command: Command, config: Option<&std::path::Path>) -> Result<(
             let path = config.map(std::path::Path::to_path_buf);
             logging.start().map_err(|error| Failure::Failed(format!("cannot start: {error}")))?;
             let config = setup.load(config)?;
-            crate::agent::run(config, Arc::new(move || setup.load(path.as_deref()))).await.map_err(Failure::Failed)
+            crate::daemon::run(config, Arc::new(move || setup.load(path.as_deref()))).await.map_err(Failure::Failed)
         }
         Command::Init(init) => init.run().await,
         Command::Generate(generate) => generate.run(),

@@ -7,10 +7,10 @@ use clap::Args;
 use super::Failure;
 use super::client::{Local, Trouble};
 use super::wait::{self, Progress, TARGET_HELP};
-use crate::agent::{Outcome, Target};
 use crate::api::{Goal, OrderBody, Question, Verdict};
-use crate::config::Span;
+use crate::engine::{Outcome, Target};
 use crate::model::BackendName;
+use crate::syntax::Span;
 
 #[derive(Debug, Args)]
 pub(super) struct Common {

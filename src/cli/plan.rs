@@ -9,8 +9,9 @@ use serde_json::json;
 use super::setup::Setup;
 use super::status::{heading, or_dash, phase_cell, plain_table};
 use super::{Failure, say, say_json};
-use crate::agent::{Preview, inspect, now};
 use crate::api::status::Backend;
+use crate::clock::now;
+use crate::daemon::{Preview, inspect};
 use crate::model::{Admin, Phase, Server};
 use crate::plan::{RecordId, ServerReport, Step, counted};
 
@@ -62,14 +63,14 @@ fn guesses(preview: &Preview) -> Vec<String> {
     let reports = preview.view.report.iter().flat_map(|report| &report.servers).filter(|report| report.managed);
     let phases: BTreeMap<_, Phase> = reports.filter_map(|report| Some((report.name.as_ref()?, report.phase))).collect();
     let guess = |server: &Server| {
-        let (name, posture) = (&server.name, server.posture);
+        let (name, setting) = (&server.name, server.setting);
         match *phases.get(name)? {
-            Phase::Manual if posture.weight == 0 && posture.admin == Admin::Ready && server.configured_weight > 0 => Some(format!(
-                "{name} is {posture}, which with no saved state is taken as a person's doing; if it is half a step of the agent, `drainward undrain` it"
+            Phase::Manual if setting.weight == 0 && setting.admin == Admin::Ready && server.configured_weight > 0 => Some(format!(
+                "{name} is {setting}, which with no saved state is taken as a person's doing; if it is half a step of the agent, `drainward undrain` it"
             )),
             Phase::Manual => None,
-            _ => posture.is_signature().then(|| format!(
-                "{name} is in {posture}, which with no saved state is taken as the agent's own doing; to keep it out, give it a weight above 0"
+            _ => setting.is_signature().then(|| format!(
+                "{name} is in {setting}, which with no saved state is taken as the agent's own doing; to keep it out, give it a weight above 0"
             )),
         }
     };

@@ -9,7 +9,7 @@ use comfy_table::{Cell, Color, ContentArrangement, Table};
 use super::client::{Agent, Local};
 use super::{Failure, say, say_json};
 use crate::api::status::{Backend, Rollout, Server, Status, Version};
-use crate::model::{Mode, Phase, printable, spoken};
+use crate::model::{Mode, Phase, format_duration, printable};
 
 const REFRESH: Duration = Duration::from_millis(500);
 
@@ -77,7 +77,7 @@ fn timeless(mut status: Status) -> String {
 }
 
 fn ago(seconds: f64) -> String {
-    spoken(Duration::from_secs(seconds as u64))
+    format_duration(Duration::from_secs(seconds as u64))
 }
 
 fn render(status: &Status) -> String {

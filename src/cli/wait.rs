@@ -9,10 +9,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::client::{Agent, Local, Trouble};
 use super::{Failure, note, say, say_json};
-use crate::agent::{Machine, Target};
 use crate::api::{Goal, Question, Verdict};
-use crate::config::Span;
-use crate::model::{printable, spoken};
+use crate::engine::{Machine, Target};
+use crate::model::{format_duration, printable};
+use crate::syntax::Span;
 
 /// The length of one long poll, and so the time between two lines of progress at the most.
 const POLL: Duration = Duration::from_secs(1);
@@ -176,10 +176,10 @@ impl Progress {
         let (news, text) = (gist(&reasons) != gist(&self.waiting_for), reasons.join("; "));
         self.waiting_for = reasons;
         if let Some(limit) = self.limit.filter(|_| self.left().is_zero()) {
-            return Err(Failure::TimedOut(format!("timed out after {}: {text}", spoken(limit))));
+            return Err(Failure::TimedOut(format!("timed out after {}: {text}", format_duration(limit))));
         }
         if self.on_terminal {
-            let elapsed = spoken(Duration::from_secs(self.began.elapsed().as_secs()));
+            let elapsed = format_duration(Duration::from_secs(self.began.elapsed().as_secs()));
             // With wrapping off, a long line stays one line that the next can overwrite.
             let _ = write!(std::io::stderr(), "\r\x1b[K\x1b[?7l[{elapsed}] {}\x1b[?7h", printable(&text));
         } else if news {

@@ -7,11 +7,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::Span;
 use super::values::{Capacity, Listen, Parsed, PeerAddress, Share, Steps};
 use crate::haproxy::{ServerOptions, Socket};
 use crate::model::{DrainChecks, Mode, Strategy};
 use crate::source::SourceConfig;
+use crate::syntax::Span;
 
 /// drainward's config. Relative paths are relative to the file.
 #[derive(Debug, Default, Deserialize, JsonSchema)]

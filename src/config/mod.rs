@@ -1,12 +1,11 @@
 //! The config file: its keys as written (`file`), and its meaning with every default filled in (here).
 
+mod backend;
 mod explain;
 mod file;
 mod limits;
 pub mod reference;
-mod span;
 mod state_file;
-mod table;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,10 +19,9 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
+pub use backend::{BackendConfig, Pattern};
 pub use file::{BackendFile, ConfigFile};
-pub use span::Span;
 pub use state_file::StateFile;
-pub use table::{Pattern, Table};
 pub use values::{Listen, PeerAddress};
 
 use self::file::BackendKeys;
@@ -61,9 +59,9 @@ pub struct Config {
     pub peers: Vec<PeerAddress>,
     pub peer_timeout: Option<Duration>,
     /// Names in their order, then globs, with longer ones first. The first that matches a backend applies.
-    pub tables: Vec<Arc<Table>>,
+    pub tables: Vec<Arc<BackendConfig>>,
     /// A glimpse of one server takes as long as reading this many. No key sets it; the simulation's backends are small.
-    pub servers_per_glimpse: usize,
+    pub servers_per_spot_check: usize,
 }
 
 impl Config {
@@ -114,7 +112,7 @@ impl Config {
         let source_keys = source_keys(document.get_ref());
         let file = ConfigFile::deserialize(toml::Deserializer::from(document))
             .map_err(|error| ConfigError(explain::toml_error(&error, &text)))?;
-        let mut tables: Vec<Arc<Table>> = Vec::new();
+        let mut tables: Vec<Arc<BackendConfig>> = Vec::new();
         for (pattern, keys) in &file.backend {
             let name = pattern.get_ref();
             let at_table = |why: String| {
@@ -125,7 +123,7 @@ impl Config {
                 ))
             };
             let source_key = source_keys.get(name).copied().unwrap_or_default();
-            tables.push(Arc::new(Table::new(name, keys, &file.defaults, source_key, dir).map_err(at_table)?));
+            tables.push(Arc::new(BackendConfig::new(name, keys, &file.defaults, source_key, dir).map_err(at_table)?));
         }
         if tables.is_empty() {
             return Err(ConfigError(
@@ -149,12 +147,13 @@ impl Config {
         let parsed =
             source.map(SourceConfig::from_flag).transpose().map_err(|why| ConfigError(format!("--source: {why}")))?;
         let keys = BackendKeys { source: parsed, ..BackendKeys::default() };
-        let table = Table::new(backend, &keys, &BackendKeys::default(), digest(source.unwrap_or_default()), dir);
+        let table =
+            BackendConfig::new(backend, &keys, &BackendKeys::default(), digest(source.unwrap_or_default()), dir);
         let table = table.map_err(|why| ConfigError(format!("--backend: {why}")))?;
         Ok(Self::assemble(ConfigFile::default(), vec![Arc::new(table)], dir))
     }
 
-    fn assemble(file: ConfigFile, mut tables: Vec<Arc<Table>>, dir: &Path) -> Self {
+    fn assemble(file: ConfigFile, mut tables: Vec<Arc<BackendConfig>>, dir: &Path) -> Self {
         let ConfigFile { haproxy, agent, .. } = file;
         tables.sort_by_cached_key(|table| match &table.pattern {
             Pattern::Name(name) => (None, Some(name.clone())),
@@ -172,7 +171,7 @@ impl Config {
             peers: agent.peers.into_iter().map(|peer| peer.0).collect(),
             peer_timeout: agent.peer_timeout.map(|span| span.0),
             tables,
-            servers_per_glimpse: 128,
+            servers_per_spot_check: 128,
         }
     }
 
@@ -184,8 +183,9 @@ impl Config {
         format!("HAProxy's socket {} {error}{}", self.socket, cure.map(|cure| format!(": {cure}")).unwrap_or_default())
     }
 
-    pub fn table_for(&self, backend: &BackendName) -> Option<&Arc<Table>> {
-        let is_earlier_name = |table: &Arc<Table>| matches!(&table.pattern, Pattern::Name(name) if name < backend);
+    pub fn table_for(&self, backend: &BackendName) -> Option<&Arc<BackendConfig>> {
+        let is_earlier_name =
+            |table: &Arc<BackendConfig>| matches!(&table.pattern, Pattern::Name(name) if name < backend);
         let named = self.tables.get(self.tables.partition_point(is_earlier_name));
         let first_glob = self.tables.partition_point(|table| matches!(table.pattern, Pattern::Name(_)));
         named.into_iter().chain(&self.tables[first_glob..]).find(|table| table.pattern.matches(backend))

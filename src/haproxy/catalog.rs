@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use foldhash::fast::RandomState;
 
 use super::command::TableName;
-use super::{Command, ServerOptions, StatRow, Target, Version};
+use super::{Command, ServerOptions, ServerPath, StatRow, Version};
 use crate::model::{Address, Backend, BackendName, Destination, Label, Load, Server, ServerName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,7 +13,7 @@ struct ServerTraits {
     id: u32,
     destination: Destination,
     backup: bool,
-    tracks: Option<Target>,
+    tracks: Option<ServerPath>,
     cookie: Option<Label>,
 }
 
@@ -36,7 +36,7 @@ pub struct Catalog {
     /// The stick tables that keep clients on a server.
     pub tables: Vec<TableName>,
     /// For each tracked server, those that track it directly.
-    trackers: BTreeMap<Target, Vec<Target>>,
+    trackers: BTreeMap<ServerPath, Vec<ServerPath>>,
 }
 
 /// What some rows of `show stat` say of each server's own load.
@@ -76,7 +76,7 @@ impl Catalog {
                 cookie: row.cookie.clone(),
             };
             if let (None, Some(tracked)) = (backend.servers.insert(name.clone(), traits), &row.tracks) {
-                let tracker = Target { backend: row.backend.clone(), server: name.clone() };
+                let tracker = ServerPath { backend: row.backend.clone(), server: name.clone() };
                 self.trackers.entry(tracked.clone()).or_default().push(tracker);
             }
         }
@@ -94,12 +94,12 @@ impl Catalog {
     }
 
     /// For each tracked server, those that track it directly.
-    pub fn trackers(&self) -> &BTreeMap<Target, Vec<Target>> {
+    pub fn trackers(&self) -> &BTreeMap<ServerPath, Vec<ServerPath>> {
         &self.trackers
     }
 
     /// HAProxy has accepted `add server`. Where that leaves nothing to find out, the server's row need not be read.
-    pub fn note_added(&mut self, target: Target, id: u32, address: Address, options: &ServerOptions) {
+    pub fn note_added(&mut self, target: ServerPath, id: u32, address: Address, options: &ServerOptions) {
         if let Some(proxy) = self.backends.get_mut(&target.backend) {
             proxy.has_maxconn |= options.has("maxconn") || options.has("minconn");
         }
@@ -130,12 +130,12 @@ impl Catalog {
     }
 
     /// The servers of all other backends, but for empty slots and those that follow another server.
-    pub fn servers_outside(&self, managed: impl Fn(&BackendName) -> bool) -> Vec<(Target, Destination)> {
-        let mut found: Vec<(Target, Destination)> = Vec::new();
+    pub fn servers_outside(&self, managed: impl Fn(&BackendName) -> bool) -> Vec<(ServerPath, Destination)> {
+        let mut found: Vec<(ServerPath, Destination)> = Vec::new();
         for (backend, proxy) in self.backends.iter().filter(|(name, _)| !managed(name)) {
             for (server, traits) in proxy.servers.iter().filter(|(_, traits)| traits.tracks.is_none()) {
                 if traits.destination.address().is_none_or(|address| address.socket() != Server::PARKED) {
-                    found.push((Target { backend: backend.clone(), server: server.clone() }, traits.destination));
+                    found.push((ServerPath { backend: backend.clone(), server: server.clone() }, traits.destination));
                 }
             }
         }
@@ -147,26 +147,26 @@ impl Catalog {
         Some(self.backends.get(backend)?.servers.get(server)?.id)
     }
 
-    pub fn shares_name(&self, target: &Target) -> bool {
+    pub fn shares_name(&self, target: &ServerPath) -> bool {
         self.backends.get(&target.backend).is_some_and(|proxy| proxy.shared_names.contains(&target.server))
     }
 
     /// Each server that follows one of this backend, with the one that it follows.
-    pub fn trackers_in(&self, backend: &BackendName) -> Vec<(Target, Target)> {
+    pub fn trackers_in(&self, backend: &BackendName) -> Vec<(ServerPath, ServerPath)> {
         let tracked = self.trackers.keys().filter(|tracked| tracked.backend == *backend);
-        let pairs = |it: &Target| {
+        let pairs = |it: &ServerPath| {
             self.trackers_of(backend, &it.server).into_iter().map(|by| (by.clone(), it.clone())).collect::<Vec<_>>()
         };
         tracked.flat_map(pairs).collect()
     }
 
     /// Every server that follows this one, however indirectly.
-    fn trackers_of(&self, backend: &BackendName, server: &ServerName) -> Vec<&Target> {
+    fn trackers_of(&self, backend: &BackendName, server: &ServerName) -> Vec<&ServerPath> {
         if self.trackers.is_empty() {
             return Vec::new();
         }
-        let tracked = Target { backend: backend.clone(), server: server.clone() };
-        let mut found: Vec<&Target> = self.trackers.get(&tracked).into_iter().flatten().collect();
+        let tracked = ServerPath { backend: backend.clone(), server: server.clone() };
+        let mut found: Vec<&ServerPath> = self.trackers.get(&tracked).into_iter().flatten().collect();
         let mut next = 0;
         while let Some(tracker) = found.get(next).copied() {
             let more = self.trackers.get(tracker).into_iter().flatten();
@@ -220,7 +220,7 @@ impl Catalog {
             let present = servers.iter().filter_map(|server| proxy.servers.remove_entry(&server.name));
             proxy.servers = present.collect();
         }
-        let deleted = |it: &Target| it.backend == *name && !servers.iter().any(|server| server.name == it.server);
+        let deleted = |it: &ServerPath| it.backend == *name && !servers.iter().any(|server| server.name == it.server);
         self.trackers.values_mut().for_each(|trackers| trackers.retain(|tracker| !deleted(tracker)));
         // The catalog has one entry for each name, so where names repeat it has the wrong id for one of them.
         let has_wrong_id = |proxy: &&mut ProxyTraits| {

@@ -15,12 +15,12 @@ use super::TableKey;
 use crate::model::{Address, Admin, BackendName, Label, ServerName, Weight, printable};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Target {
+pub struct ServerPath {
     pub backend: BackendName,
     pub server: ServerName,
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for ServerPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.backend, self.server)
     }
@@ -124,7 +124,7 @@ pub enum Command {
         server: Option<u32>,
     },
     /// The row of one server, and then that of its backend.
-    ShowGlimpse {
+    ShowSpotCheck {
         backend: u32,
         server: u32,
     },
@@ -135,22 +135,22 @@ pub enum Command {
     ShowClients(TableName, u32),
     /// Cut short on purpose: which error comes back tells whether the table stores server ids, without a scan.
     AskTable(TableName),
-    SetWeight(Target, u16),
-    SetState(Target, Admin),
-    SetHealth(Target, bool),
-    SetAddress(Target, SocketAddr),
-    SetMaxconn(Target, u32),
-    SwitchCheck(Target, bool),
-    SwitchAgentCheck(Target, bool),
+    SetWeight(ServerPath, u16),
+    SetState(ServerPath, Admin),
+    SetHealth(ServerPath, bool),
+    SetAddress(ServerPath, SocketAddr),
+    SetMaxconn(ServerPath, u32),
+    SwitchCheck(ServerPath, bool),
+    SwitchAgentCheck(ServerPath, bool),
     Add {
-        target: Target,
+        target: ServerPath,
         address: Address,
         id: u32,
         weight: Weight,
         options: ServerOptions,
     },
-    Delete(Target),
-    CloseSessions(Target),
+    Delete(ServerPath),
+    CloseSessions(ServerPath),
     ComputeCookies(BackendName),
     ForgetClients(TableName, u32),
     ForgetClient(TableName, TableKey),
@@ -169,7 +169,7 @@ impl fmt::Display for Command {
             Self::ShowStats { backend, server } => {
                 write!(f, "show stat {} 4 {}", backend.cast_signed(), server.map_or(-1, u32::cast_signed))
             }
-            Self::ShowGlimpse { backend, server } => {
+            Self::ShowSpotCheck { backend, server } => {
                 write!(f, "show stat {} 6 {}", backend.cast_signed(), server.cast_signed())
             }
             Self::ShowBackendStats(backend) => write!(f, "show stat {} 2 -1", backend.cast_signed()),
@@ -245,8 +245,8 @@ fn address_reply(text: &str) -> IResult<&str, &str> {
 mod tests {
     use super::*;
 
-    fn target() -> Target {
-        Target { backend: "web".parse().unwrap(), server: "s1".parse().unwrap() }
+    fn target() -> ServerPath {
+        ServerPath { backend: "web".parse().unwrap(), server: "s1".parse().unwrap() }
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::state::{CHECK_CONFIGURED, CHECK_ENABLED, CONFIG_MAINT, FORCED_DRAIN, FORCED_MAINT};
 use super::{ServerOptions, Version};
 use crate::model::{
-    Address, Admin, BackendName, Check, DeclaredPort, DeclaredServer, Health, Keep, Origin, Posture, Server,
+    Address, Admin, AdminSetting, BackendName, Check, DeclaredPort, DeclaredServer, Health, Keep, Origin, Server,
     StartWarnings,
 };
 
@@ -45,7 +45,7 @@ enum OpState {
 #[derive(Clone, Copy, Debug)]
 pub struct StateLine<'a> {
     server: &'a Server,
-    posture: Posture,
+    setting: AdminSetting,
     op_state: OpState,
     has_ip: bool,
     is_ramping: bool,
@@ -63,12 +63,12 @@ impl<'a> StateLine<'a> {
 
     fn of_slot(server: &'a Server, keep: Keep, declared: Option<&DeclaredServer>, loader: Loader<'_>) -> Self {
         // HAProxy warns of each slot that leaves `maint` as it starts.
-        let posture = if loader.warnings == StartWarnings::Fatal { Posture::MAINT } else { safe_posture(keep) };
+        let setting = if loader.warnings == StartWarnings::Fatal { AdminSetting::MAINT } else { safe_setting(keep) };
         // With `init-state`, a slot that is written as running starts DOWN. One that is starting is UP in any case.
-        let op_state = if posture.admin == Admin::Maint { OpState::Stopped } else { OpState::Starting };
+        let op_state = if setting.admin == Admin::Maint { OpState::Stopped } else { OpState::Starting };
         // With `init-state`, HAProxy would never take a ramp any further.
         let is_ramping = server.is_ramping && !declared.is_some_and(|declared| declared.has_init_state);
-        Self { server, posture, op_state, has_ip: true, is_ramping }
+        Self { server, setting, op_state, has_ip: true, is_ramping }
     }
 
     fn of_declared(
@@ -77,38 +77,38 @@ impl<'a> StateLine<'a> {
         declared: Option<&DeclaredServer>,
         loader: Loader<'_>,
     ) -> Option<Self> {
-        let (posture, mut op_state) = declared_state(server, keep, loader);
+        let (setting, mut op_state) = declared_state(server, keep, loader);
         let starts_down = declared.is_some_and(|declared| declared.starts_down);
         if starts_down && loader.warnings == StartWarnings::Fatal {
             // For such a server it is UP that is a change, and so a warning.
             op_state = OpState::Stopped;
         }
-        let as_configured = Posture {
+        let as_configured = AdminSetting {
             admin: if server.disabled_in_config { Admin::Maint } else { Admin::Ready },
             weight: server.configured_weight,
         };
-        if server.disabled_in_config && posture.admin != Admin::Maint && loader.warnings == StartWarnings::Fatal {
+        if server.disabled_in_config && setting.admin != Admin::Maint && loader.warnings == StartWarnings::Fatal {
             return None;
         }
         let follows_dns = server.srv_record.is_some() || declared.is_some_and(|declared| declared.has_resolvers);
-        let keeps_traffic_right = posture.admin != as_configured.admin
-            || (posture.weight == 0) != (as_configured.weight == 0)
+        let keeps_traffic_right = setting.admin != as_configured.admin
+            || (setting.weight == 0) != (as_configured.weight == 0)
             || op_state != OpState::Running
             || starts_down
             || (follows_dns && server.ip.is_some());
         // A line also fixes the port, so it is worth the rest only if the agent can carry out an edit of that port.
         let port_is_known = declared.is_some_and(|declared| matches!(declared.port, DeclaredPort::Fixed(_)));
-        let is_tuned = posture != as_configured || server.check == Check::Off || server.agent_check == Check::Off;
+        let is_tuned = setting != as_configured || server.check == Check::Off || server.agent_check == Check::Off;
         // `init-addr last` prefers this address to an edited host name, and only `resolvers` would correct that.
-        let may_follow_dns = follows_dns || (declared.is_none() && posture.admin != Admin::Maint && keep.up);
-        let line = Self { server, posture, op_state, has_ip: may_follow_dns, is_ramping: false };
+        let may_follow_dns = follows_dns || (declared.is_none() && setting.admin != Admin::Maint && keep.up);
+        let line = Self { server, setting, op_state, has_ip: may_follow_dns, is_ramping: false };
         (keeps_traffic_right || (is_tuned && port_is_known)).then_some(line)
     }
 
     /// HAProxy minds the backend's id only in a backend's own file, and then merely warns if it is another.
     pub fn write(&self, file: &mut String, backend_id: u32, backend: &BackendName) {
-        let Self { server, posture, .. } = *self;
-        let forced = match posture.admin {
+        let Self { server, setting, .. } = *self;
+        let forced = match setting.admin {
             Admin::Ready => 0,
             Admin::Drain => FORCED_DRAIN,
             Admin::Maint => FORCED_MAINT,
@@ -129,7 +129,7 @@ impl<'a> StateLine<'a> {
             "{backend_id} {backend} 0 {} {ip} {} {admin} {} {} {age} 1 0 0 {} {} 0 0 {host} {} {srv_record}",
             server.name,
             self.op_state as u8,
-            posture.weight,
+            setting.weight,
             server.configured_weight,
             check_bits(server.check),
             check_bits(server.agent_check),
@@ -139,24 +139,24 @@ impl<'a> StateLine<'a> {
 }
 
 /// The line that comes nearest to `keep` and raises no warning where one might keep HAProxy from starting.
-fn declared_state(server: &Server, keep: Keep, loader: Loader<'_>) -> (Posture, OpState) {
-    let mut posture = keep.posture;
+fn declared_state(server: &Server, keep: Keep, loader: Loader<'_>) -> (AdminSetting, OpState) {
+    let mut setting = keep.setting;
     let may_warn = loader.warnings == StartWarnings::Allowed;
     // Only its own check brings up a server that starts DOWN.
     let has_own_check = server.tracks.is_none() && (server.check != Check::Absent || server.agent_check == Check::On);
-    let is_down = !keep.up && server.imposed != Admin::Maint && posture.admin != Admin::Maint;
+    let is_down = !keep.up && server.imposed != Admin::Maint && setting.admin != Admin::Maint;
     if is_down && has_own_check && may_warn {
-        return (posture, OpState::Stopped);
+        return (setting, OpState::Stopped);
     }
-    let needs_keeping_out = has_own_check || (server.tracks.is_some() && !posture.in_service());
+    let needs_keeping_out = has_own_check || (server.tracks.is_some() && !setting.in_service());
     if is_down && needs_keeping_out && keep.is_moved_by_agent {
-        return (Posture::MAINT, OpState::Running);
+        return (AdminSetting::MAINT, OpState::Running);
     }
-    if posture.admin == Admin::Drain && loader.drops_drain() {
-        posture = Posture::WEIGHTLESS;
+    if setting.admin == Admin::Drain && loader.drops_drain() {
+        setting = AdminSetting::WEIGHTLESS;
     }
-    let is_stopping = server.health == Health::Stopping && posture.in_service() && has_own_check && may_warn;
-    (posture, if is_stopping { OpState::Stopping } else { OpState::Running })
+    let is_stopping = server.health == Health::Stopping && setting.in_service() && has_own_check && may_warn;
+    (setting, if is_stopping { OpState::Stopping } else { OpState::Running })
 }
 
 fn check_bits(check: Check) -> u64 {
@@ -168,8 +168,8 @@ fn check_bits(check: Check) -> u64 {
 }
 
 /// A server that the agent put in reads UP after a reload whatever its health, so only `maint` keeps it out.
-fn safe_posture(keep: Keep) -> Posture {
-    if keep.up || keep.posture.admin == Admin::Maint { keep.posture } else { Posture::MAINT }
+fn safe_setting(keep: Keep) -> AdminSetting {
+    if keep.up || keep.setting.admin == Admin::Maint { keep.setting } else { AdminSetting::MAINT }
 }
 
 /// The lines of a state file that another program wrote for backends other than `ours`.
@@ -184,10 +184,10 @@ pub fn foreign_lines(file: &str, ours: impl Fn(&str) -> bool) -> impl Iterator<I
 
 /// A config has no word for `drain`, but weight 0 does the same until the agent has set it again.
 pub fn backend_file_line(file: &mut String, address: Address, id: Option<u32>, options: &ServerOptions, keep: Keep) {
-    let posture = safe_posture(keep);
+    let setting = safe_setting(keep);
     let id = id.map(|id| format!(" id {id}")).unwrap_or_default();
-    let weight = if posture.admin == Admin::Drain { 0 } else { posture.weight };
-    let disabled = if posture.admin == Admin::Maint { " disabled" } else { "" };
+    let weight = if setting.admin == Admin::Drain { 0 } else { setting.weight };
+    let disabled = if setting.admin == Admin::Maint { " disabled" } else { "" };
     let name = Server::added_name(address);
     let _ = writeln!(file, "    server {name} {address}{id} {options} weight {weight}{disabled}");
 }

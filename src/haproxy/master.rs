@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 
 use super::codec::LONGEST_REPLY;
 use super::table::text;
-use super::{Level, ParseError, Socket, SocketError, Target, parse_servers, parse_stat};
+use super::{Level, ParseError, ServerPath, Socket, SocketError, parse_servers, parse_stat};
 use crate::model::{Address, BackendName};
 
 const FIRST_READ: usize = 16 << 10;
@@ -21,7 +21,7 @@ pub(super) const WORKER_GONE: &[u8] = b"Can't find the target PID";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OldLoad {
     /// Its name in that worker, where a slot may have had another occupant than it has now.
-    pub target: Target,
+    pub target: ServerPath,
     pub address: Option<Address>,
     pub connections: u64,
 }
@@ -116,7 +116,7 @@ fn parse_loads(reply: &[u8]) -> Result<Option<Vec<OldLoad>>, ParseError> {
     }
     let busy = rows.into_iter().filter(|row| row.connections > 0);
     let loads = busy.filter_map(|row| {
-        let target = Target { backend: row.backend, server: row.server? };
+        let target = ServerPath { backend: row.backend, server: row.server? };
         Some(OldLoad { target, address: row.address, connections: row.connections })
     });
     Ok(Some(loads.collect()))
@@ -143,9 +143,9 @@ pub fn parse_sessions(reply: &[u8]) -> Result<Vec<OldLoad>, ParseError> {
     }
     let target = |line: &str| {
         let field = |key: &str| line.split(' ').find_map(|word| word.strip_prefix(key));
-        Some(Target { backend: field("be=")?.parse().ok()?, server: field("srv=")?.parse().ok()? })
+        Some(ServerPath { backend: field("be=")?.parse().ok()?, server: field("srv=")?.parse().ok()? })
     };
-    let mut counts: BTreeMap<Target, u64> = BTreeMap::new();
+    let mut counts: BTreeMap<ServerPath, u64> = BTreeMap::new();
     for target in reply.lines().filter_map(target) {
         *counts.entry(target).or_default() += 1;
     }

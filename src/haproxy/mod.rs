@@ -1,6 +1,7 @@
 //! HAProxy's stats socket and master socket: what to send, and how to read what comes back.
 
 mod catalog;
+pub mod cfg;
 mod client;
 mod codec;
 mod command;
@@ -19,7 +20,7 @@ mod table;
 pub use catalog::{Catalog, Loads};
 pub use client::{Socket, SocketError};
 pub use codec::ReplyCodec;
-pub use command::{Command, Refusal, ServerOptions, TableName, Target};
+pub use command::{Command, Refusal, ServerOptions, ServerPath, TableName};
 pub use connection::Connection;
 pub use entries::{TableEntry, TableKey, parse_table_entries};
 pub use files::{Loader, STATE_FILE_HEADER, StateLine, backend_file, backend_file_line, foreign_lines};
@@ -28,7 +29,7 @@ pub use master::{Master, OldLoad};
 #[cfg(feature = "internals")]
 pub use master::{parse_sessions, parse_workers};
 pub use roll::{Roll, parse_once_up, parse_roll};
-pub use stat::{StatRow, parse_glimpse, parse_stat};
+pub use stat::{StatRow, parse_spot_check, parse_stat};
 pub use state::parse_servers;
 pub use steps::commands_for;
 pub use table::ParseError;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::command::message;
 use super::table::{Rows, count, text, value};
-use super::{ParseError, Target};
-use crate::model::{Address, BackendName, Counters, Destination, Glimpse, Label, ServerName};
+use super::{ParseError, ServerPath};
+use crate::model::{Address, BackendName, Counters, Destination, Label, ServerName, SpotCheck};
 
 const COLUMNS: [&str; 24] = [
     "pxname",
@@ -55,7 +55,7 @@ pub struct StatRow {
     pub counters: Counters,
     pub verified: bool,
     pub backup: bool,
-    pub tracks: Option<Target>,
+    pub tracks: Option<ServerPath>,
     /// A server's cookie value, or the name of a backend's cookie.
     pub cookie: Option<Label>,
     /// On a backend's row.
@@ -74,14 +74,14 @@ pub fn parse_stat(reply: &[u8]) -> Result<Vec<StatRow>, ParseError> {
     Rows::new(&reply, b',', COLUMNS, REQUIRED)?.filter_map(|row| row.and_then(stat_row).transpose()).collect()
 }
 
-/// Reads the reply to [`Command::ShowGlimpse`](super::Command::ShowGlimpse). Nothing if the server is gone.
-pub fn parse_glimpse(reply: &[u8]) -> Option<Glimpse> {
+/// Reads the reply to [`Command::ShowSpotCheck`](super::Command::ShowSpotCheck). Nothing if the server is gone.
+pub fn parse_spot_check(reply: &[u8]) -> Option<SpotCheck> {
     let (reply, columns) = (text(reply), ["type", "svname", "addr", "status", "weight", "act"]);
     let mut rows = Rows::new(&reply, b',', columns, columns.len()).ok()?.map_while(Result::ok);
     let (["2", name, address, status, weight, _], ["1", .., usable]) = (rows.next()?, rows.next()?) else {
         return None;
     };
-    Some(Glimpse {
+    Some(SpotCheck {
         name: name.parse().ok()?,
         address: address.parse().ok(),
         serving_weight: weight.parse().ok().filter(|weight| *weight > 0 && matches!(status, "UP" | "no check")),
@@ -116,9 +116,9 @@ fn stat_row(row: [&str; COLUMNS.len()]) -> Result<Option<StatRow>, ParseError> {
     // HAProxy's own proxies have names such as `<HTTPCLIENT>`, which no config can give.
     let (Ok(backend), "1" | "2") = (backend.parse::<BackendName>(), kind) else { return Ok(None) };
     let server: Option<ServerName> = (kind == "2").then(|| value(name, "a server's name")).transpose()?;
-    let tracks = tracked
-        .split_once('/')
-        .and_then(|(backend, server)| Some(Target { backend: backend.parse().ok()?, server: server.parse().ok()? }));
+    let tracks = tracked.split_once('/').and_then(|(backend, server)| {
+        Some(ServerPath { backend: backend.parse().ok()?, server: server.parse().ok()? })
+    });
     // `UP 1/3` has not passed a check since it left `maint`. `* ` marks a check under way, after the last outcome.
     let fully_up = matches!(status, "UP" | "DRAIN" | "NOLB" | "DRAIN (agent)");
     let passed = matches!(check.trim_start_matches("* "), "L4OK" | "L6OK" | "L7OK" | "L7OKC" | "PROCOK");

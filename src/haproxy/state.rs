@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::ParseError;
 use super::command::message;
 use super::table::{Rows, count, text, value};
-use crate::model::{Address, Admin, Check, Health, Origin, Posture, Server, ServerName};
+use crate::model::{Address, Admin, AdminSetting, Check, Health, Origin, Server, ServerName};
 
 pub(super) const FORCED_MAINT: u64 = 0x01;
 const TRACKED_MAINT: u64 = 0x02;
@@ -82,7 +82,7 @@ fn server(row: [&str; COLUMNS.len()]) -> Result<Server, ParseError> {
         srv_record: srv_record.starts_with('_').then(|| srv_record.into()),
         shares_name: false,
         host: (host != "-" && origin != Origin::Slot).then(|| host.into()),
-        posture: Posture { admin: state(FORCED_MAINT, FORCED_DRAIN), weight: value(weight, "a weight")? },
+        setting: AdminSetting { admin: state(FORCED_MAINT, FORCED_DRAIN), weight: value(weight, "a weight")? },
         imposed: state(TRACKED_MAINT | RESOLUTION_MAINT, TRACKED_DRAIN),
         configured_weight: value(configured_weight, "a weight")?,
         disabled_in_config: admin & CONFIG_MAINT != 0,

@@ -1,9 +1,9 @@
 //! The commands for each action. A batch is not atomic, so every prefix of these has to be a safe state.
 
-use super::{Command, ServerOptions, Target};
+use super::{Command, ServerOptions, ServerPath};
 use crate::model::{Action, Admin, Change, Server};
 
-pub fn commands_for(action: &Action, target: &Target, options: &ServerOptions) -> Vec<Command> {
+pub fn commands_for(action: &Action, target: &ServerPath, options: &ServerOptions) -> Vec<Command> {
     let it = || target.clone();
     match *action {
         // The address comes last: it is what makes the slot count as filled.
@@ -20,7 +20,7 @@ pub fn commands_for(action: &Action, target: &Target, options: &ServerOptions) -
 
 /// Weight and state come after the switches, so a server that shows the right ones needs nothing more. The exception
 /// is its health, which HAProxy forgets in `maint`, and which the planner therefore confirms apart.
-fn change_commands(change: Change, target: &Target) -> Vec<Command> {
+fn change_commands(change: Change, target: &ServerPath) -> Vec<Command> {
     let it = || target.clone();
     let weight = change.weight.map(|weight| Command::SetWeight(it(), weight));
     let state = change.admin.map(|admin| Command::SetState(it(), admin));

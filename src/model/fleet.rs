@@ -26,7 +26,7 @@ pub struct PeerBackend {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub by_name: Vec<PeerServerByName>,
     #[serde(default)]
-    pub rollout: Option<Standing>,
+    pub rollout: Option<RolloutState>,
 }
 
 impl PeerBackend {
@@ -93,7 +93,7 @@ pub struct Trial {
 
 /// A rollout's place. It is stored, and a fresh agent starts from that of its peers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct RolloutState {
     pub decided_at: Time,
     pub live: Label,
     /// The version that was live before, to which a person can roll back.

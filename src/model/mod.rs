@@ -18,10 +18,12 @@ pub use bypass::Bypass;
 pub use declarations::{Declarations, DeclaredBackend, DeclaredPort, DeclaredServer, StartWarnings, Template};
 pub use endpoint::{Endpoint, EndpointState, Listing, Probe, Weight};
 pub use finder::Finder;
-pub use fleet::{Peer, PeerBackend, PeerServer, PeerServerByName, Stage, Standing, Trial, Verdict};
+pub use fleet::{Peer, PeerBackend, PeerServer, PeerServerByName, RolloutState, Stage, Trial, Verdict};
 pub use phase::{Cause, Phase};
 pub use policy::{DrainChecks, MinCapacity, Mode, Percent, Policy, RolloutPolicy, Strategy};
-pub use server::{Admin, Backend, Check, Counters, Glimpse, Health, Load, Origin, Posture, Server, Sight, SlotLoss};
+pub use server::{
+    Admin, AdminSetting, Backend, Check, Counters, Health, Load, Origin, Server, Sight, SlotLoss, SpotCheck,
+};
 pub use step::{Action, Change, Keep};
 pub use text::{BackendName, Label, ServerName, error_chain, printable, root_cause};
-pub use time::{Time, spoken};
+pub use time::{Time, format_duration};

@@ -29,12 +29,12 @@ impl fmt::Display for Admin {
 
 /// The two settings that decide whether a server gets new clients.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Posture {
+pub struct AdminSetting {
     pub admin: Admin,
     pub weight: u16,
 }
 
-impl Posture {
+impl AdminSetting {
     pub const DRAIN: Self = Self { admin: Admin::Drain, weight: 0 };
     /// Takes no new clients either, for where `drain` would do harm.
     pub const WEIGHTLESS: Self = Self { admin: Admin::Ready, weight: 0 };
@@ -54,7 +54,7 @@ impl Posture {
     }
 }
 
-impl fmt::Display for Posture {
+impl fmt::Display for AdminSetting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} at weight {}", self.admin, self.weight)
     }
@@ -136,7 +136,7 @@ pub struct Server {
     pub srv_record: Option<Label>,
     /// Another server of its backend has the same name, so a command may reach either.
     pub shares_name: bool,
-    pub posture: Posture,
+    pub setting: AdminSetting,
     /// The state that a tracked server or DNS imposes on it.
     pub imposed: Admin,
     pub configured_weight: u16,
@@ -184,18 +184,18 @@ impl Server {
 
     /// A slot that is parked, or that has not been touched since HAProxy loaded it.
     pub fn is_empty_slot(&self) -> bool {
-        let untouched = self.last_check_passed.is_none() && self.posture.weight == self.configured_weight;
+        let untouched = self.last_check_passed.is_none() && self.setting.weight == self.configured_weight;
         let parked = |at: Address| at.socket() == Self::PARKED || (at.ip() == Self::PARKED.ip() && untouched);
-        self.origin == Origin::Slot && self.posture.admin == Admin::Maint && self.address.is_none_or(parked)
+        self.origin == Origin::Slot && self.setting.admin == Admin::Maint && self.address.is_none_or(parked)
     }
 
     pub fn in_maint(&self) -> bool {
-        self.posture.admin == Admin::Maint || self.imposed == Admin::Maint
+        self.setting.admin == Admin::Maint || self.imposed == Admin::Maint
     }
 
     /// HAProxy counts it in its backend's `act`: it is no `backup`, and takes new clients.
     pub fn is_usable(&self) -> bool {
-        !self.backup && self.posture.in_service() && self.imposed == Admin::Ready && self.health == Health::Up
+        !self.backup && self.setting.in_service() && self.imposed == Admin::Ready && self.health == Health::Up
     }
 
     /// Nothing in HAProxy would ever mark it UP or DOWN.
@@ -231,7 +231,7 @@ pub enum SlotLoss {
 
 /// One server's row of `show stat` with that of its backend: a look whose cost does not grow with the backend.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Glimpse {
+pub struct SpotCheck {
     pub name: ServerName,
     pub address: Option<Address>,
     /// Absent unless it takes new clients, and has not begun to fail its check.

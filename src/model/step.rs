@@ -1,6 +1,6 @@
 use std::fmt;
 
-use super::{Address, Admin, Posture, Weight};
+use super::{Address, Admin, AdminSetting, Weight};
 
 /// One thing to do to one server. `haproxy` turns it into commands, in an order that is safe to cut anywhere.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ pub struct Change {
 }
 
 impl Change {
-    pub fn between(from: Posture, to: Posture) -> Self {
+    pub fn between(from: AdminSetting, to: AdminSetting) -> Self {
         Self {
             weight: (from.weight != to.weight).then_some(to.weight),
             admin: (from.admin != to.admin).then_some(to.admin),
@@ -72,7 +72,7 @@ impl fmt::Display for Action {
 /// How a server should come out of a reload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Keep {
-    pub posture: Posture,
+    pub setting: AdminSetting,
     /// It may be taken for UP until its first check.
     pub up: bool,
     /// The agent would bring it back from `maint`.

@@ -37,7 +37,7 @@ fn millis(span: Duration) -> u64 {
 }
 
 /// A length of time in its two largest units: `250ms`, `12s`, `3m20s`, `8h`.
-pub fn spoken(span: Duration) -> String {
+pub fn format_duration(span: Duration) -> String {
     let seconds = span.as_secs();
     match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
         (0, 0, 0) if !span.is_zero() => format!("{}ms", span.as_millis()),

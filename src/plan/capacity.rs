@@ -2,7 +2,7 @@
 
 use super::Facts;
 use super::member::{Intent, Member};
-use super::memory::{Head, Proof};
+use super::memory::{BackendState, Proof};
 use crate::model::{Cause, EndpointState, Label, Phase, Time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,7 +21,7 @@ impl Capacity {
     }
 }
 
-pub(super) fn measure(facts: &Facts<'_>, head: &Head, members: &mut [Member<'_>]) -> Capacity {
+pub(super) fn measure(facts: &Facts<'_>, head: &BackendState, members: &mut [Member<'_>]) -> Capacity {
     for member in members.iter_mut() {
         let staying = member.intent == Intent::Serve || (!member.managed && member.is_backup());
         let eligible = member.live && (!member.is_backup() || facts.policy.count_backups);

@@ -5,7 +5,7 @@
 
 use super::member::Member;
 use super::{Facts, Memory, Record, Report, Step, decide};
-use crate::model::{Action, Admin, EndpointState, Glimpse, Listing, Phase, Server, ServerName};
+use crate::model::{Action, Admin, EndpointState, Listing, Phase, Server, ServerName, SpotCheck};
 
 #[derive(Debug)]
 pub struct EarlyDrains {
@@ -61,10 +61,10 @@ fn is_plain_drain(member: &Member<'_>, step: &Step) -> bool {
 
 impl EarlyDrains {
     /// Returns all the steps, noted in `memory`, or none.
-    pub fn confirm(self, glimpses: &[Glimpse], memory: &mut Memory) -> Vec<Step> {
+    pub fn confirm(self, glimpses: &[SpotCheck], memory: &mut Memory) -> Vec<Step> {
         // A drain would put back a server that a person has since put in `maint`.
         let is_as_it_was = |Drain { server, .. }: &Drain| {
-            let expected = (&server.name, server.address, Some(server.posture.weight));
+            let expected = (&server.name, server.address, Some(server.setting.weight));
             glimpses.iter().any(|glimpse| (&glimpse.name, glimpse.address, glimpse.serving_weight) == expected)
         };
         let floor_is_met = glimpses.iter().all(|glimpse| glimpse.usable_in_backend >= self.usable_needed);

@@ -4,13 +4,13 @@ use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashSet};
 
 use super::member::{Intent, Member, Roster};
-use super::memory::{Head, Presence};
+use super::memory::{BackendState, Presence};
 use super::{Facts, Wanted, observe, rollout};
 use crate::model::{
     Address, Cause, Destination, Endpoint, EndpointState, Label, Listing, Mode, Origin, Phase, Server, Time,
 };
 
-pub(super) fn read_source<'a>(facts: &Facts<'a>, head: &mut Head, roster: &mut Roster<'a>) {
+pub(super) fn read_source<'a>(facts: &Facts<'a>, head: &mut BackendState, roster: &mut Roster<'a>) {
     if let Wanted::Listed(listing) = facts.wanted {
         let covered = attach_endpoints(listing, &mut roster.members);
         rollout::follow_renaming(head, listing, &mut roster.members);
@@ -76,7 +76,7 @@ fn attach_endpoints<'a>(listing: &'a Listing, members: &mut [Member<'a>]) -> Vec
 }
 
 /// A fresh HAProxy takes in the leaving servers on which clients may still have sessions.
-fn inherit_sessions<'a>(facts: &Facts<'a>, listing: &'a Listing, head: &mut Head, roster: &mut Roster<'a>) {
+fn inherit_sessions<'a>(facts: &Facts<'a>, listing: &'a Listing, head: &mut BackendState, roster: &mut Roster<'a>) {
     if !facts.backend.sticky || facts.mode() == Mode::Declared {
         return;
     }
@@ -93,7 +93,7 @@ fn inherit_sessions<'a>(facts: &Facts<'a>, listing: &'a Listing, head: &mut Head
     }
 }
 
-fn read_endpoint(member: &mut Member<'_>, head: &Head, facts: &Facts<'_>) {
+fn read_endpoint(member: &mut Member<'_>, head: &BackendState, facts: &Facts<'_>) {
     let was_working = member.phase().takes_new_clients() && member.seems_alive() && member.managed;
     let unlisted_by_nature = matches!(facts.wanted, Wanted::Declared)
         || member.server.is_some_and(|server| server.backup || observe::is_unlistable(server, facts));

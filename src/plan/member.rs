@@ -2,7 +2,7 @@
 
 use super::memory::{Presence, Proof, Record};
 use super::{Facts, Reason, Warning};
-use crate::model::{Action, Admin, Cause, Check, Counters, Endpoint, Health, Phase, Posture, Server};
+use crate::model::{Action, Admin, AdminSetting, Cause, Check, Counters, Endpoint, Health, Phase, Server};
 
 /// What is wanted of a server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub(super) struct Member<'a> {
     pub traffic: Counters,
     /// The phase that HAProxy shows it in, before this plan's steps.
     pub shown: Phase,
-    pub target: Posture,
+    pub target: AdminSetting,
     /// A step that puts it into HAProxy or removes it.
     pub placement: Option<Action>,
     pub reason: Reason,
@@ -48,7 +48,7 @@ impl<'a> Member<'a> {
             counted: false,
             traffic: Counters::default(),
             shown: record.pending.map_or(record.phase, |pending| pending.phase),
-            target: record.posture,
+            target: record.setting,
             placement: None,
             reason: Reason::NotActing,
             record,
@@ -65,13 +65,13 @@ impl<'a> Member<'a> {
 
     /// HAProxy's own settings give it new clients, if it is UP.
     pub fn in_service(&self) -> bool {
-        self.server.is_some_and(|server| server.posture.in_service())
+        self.server.is_some_and(|server| server.setting.in_service())
     }
 
     /// It would take new clients if it were in service, as far as anything shows.
     pub fn seems_alive(&self) -> bool {
         match self.server {
-            Some(server) if server.posture.admin == Admin::Maint => self.record.proof == Proof::Given,
+            Some(server) if server.setting.admin == Admin::Maint => self.record.proof == Proof::Given,
             Some(server) => server.health == Health::Up && server.imposed == Admin::Ready,
             None => self.record.presence == Presence::Lost && self.record.proof == Proof::Given,
         }
@@ -109,7 +109,7 @@ impl<'a> Member<'a> {
         self.phase() == Phase::Joining && facts.now.since(self.record.since) >= facts.policy.join_timeout
     }
 
-    pub fn set(&mut self, phase: Phase, target: Posture, reason: Reason, facts: &Facts<'_>) {
+    pub fn set(&mut self, phase: Phase, target: AdminSetting, reason: Reason, facts: &Facts<'_>) {
         self.record.enter(phase, facts.now);
         (self.target, self.reason) = (target, reason);
     }

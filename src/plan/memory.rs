@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use super::rollout::Tally;
 use crate::model::{
-    Action, Address, Admin, Cause, Counters, Label, Origin, Phase, Posture, ServerName, Standing, Time, Weight,
+    Action, Address, Admin, AdminSetting, Cause, Counters, Label, Origin, Phase, RolloutState, ServerName, Time, Weight,
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
-    pub head: Head,
+    pub head: BackendState,
     /// Sorted by id.
     pub records: Vec<Record>,
 }
@@ -17,7 +17,7 @@ pub struct Memory {
 /// What is remembered of a backend as a whole.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Head {
+pub struct BackendState {
     pub paused: bool,
     /// The HAProxy process that the records were last compared with.
     pub(super) generation: Option<u64>,
@@ -28,14 +28,14 @@ pub struct Head {
     pub(super) first_fill: bool,
     /// The balance algorithm has refused a weight.
     pub(super) fixed_weights: bool,
-    pub rollout: Option<Standing>,
+    pub rollout: Option<RolloutState>,
     pub(super) tally: Tally,
     /// For a version that the source is renaming in place: each former name that it still lists, with the present one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) renamed: Vec<(Label, Label)>,
 }
 
-impl Head {
+impl BackendState {
     pub(super) fn new_record(&mut self, address: Option<Address>, phase: Phase, now: Time) -> Record {
         self.last_record = self.last_record.saturating_add(1);
         Record {
@@ -46,7 +46,7 @@ impl Head {
             origin: Origin::Declared,
             phase,
             since: now,
-            posture: Posture::MAINT,
+            setting: AdminSetting::MAINT,
             pending: None,
             proof: Proof::None,
             notes: Notes::default(),
@@ -80,14 +80,14 @@ pub(super) enum Proof {
 /// A step that has been noted, and not yet seen in HAProxy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Pending {
-    pub from: Posture,
+    pub from: AdminSetting,
     /// The phase to show meanwhile.
     pub phase: Phase,
 }
 
 impl Pending {
     /// Whether `seen` is on the way to `to`.
-    pub fn passes_through(self, seen: Posture, to: Posture) -> bool {
+    pub fn passes_through(self, seen: AdminSetting, to: AdminSetting) -> bool {
         let by_weight_zero = self.phase == Phase::Manual && self.from.admin == Admin::Maint && seen.weight == 0;
         let weight_fits = by_weight_zero || [self.from.weight, to.weight].contains(&seen.weight);
         weight_fits && [self.from.admin, to.admin].contains(&seen.admin)
@@ -117,7 +117,8 @@ pub struct Record {
     pub(super) phase: Phase,
     pub(super) since: Time,
     /// What the agent has set or is setting; in `manual`, what the person set.
-    pub(super) posture: Posture,
+    #[serde(rename = "posture")]
+    pub(super) setting: AdminSetting,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) pending: Option<Pending>,
     pub(super) proof: Proof,
@@ -156,7 +157,7 @@ sparse! {
         /// A `backup` server that a person has named, and that is not yet back as it was.
         named: bool,
         /// How the agent had it before a person changed it.
-        before_manual: Option<Posture>,
+        before_manual: Option<AdminSetting>,
         /// When it turned terminating or vanished while it was working.
         departed: Option<Time>,
         /// Since when it had been working by then.

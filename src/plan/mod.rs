@@ -24,7 +24,7 @@ use std::collections::BTreeMap;
 
 pub use capacity::Capacity;
 pub use early::{EarlyDrains, early_drains, newly_leaving};
-pub use memory::{Head, Memory, Record, RecordId};
+pub use memory::{BackendState, Memory, Record, RecordId};
 pub use reason::{Reason, Wait, Warning, counted};
 pub use report::{Pace, Report, ServerReport};
 pub use rollout::{RolloutReport, rate};

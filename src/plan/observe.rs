@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::member::{Member, Roster};
 use super::memory::{Pending, Presence, Proof, Record};
 use super::{Facts, Memory, Wanted, vitals};
-use crate::model::{Address, Admin, Check, Destination, Finder, Origin, Phase, Posture, Server, Time, Weight};
+use crate::model::{Address, Admin, AdminSetting, Check, Destination, Finder, Origin, Phase, Server, Time, Weight};
 
 pub(super) fn roster<'a>(facts: &Facts<'a>, memory: &mut Memory) -> Roster<'a> {
     let head = &mut memory.head;
@@ -16,7 +16,7 @@ pub(super) fn roster<'a>(facts: &Facts<'a>, memory: &mut Memory) -> Roster<'a> {
     let knows_its_own_work = reloaded && !records.is_empty();
     let sight = |server: &Server, reloaded: bool| {
         let drain_was_dropped = facts.backend.reloads_drop_drain && server.origin == Origin::Declared;
-        let is_weightless = server.posture == Posture::WEIGHTLESS && server.configured_weight > 0;
+        let is_weightless = server.setting == AdminSetting::WEIGHTLESS && server.configured_weight > 0;
         let stands_for_drain = knows_its_own_work && is_weightless && (drain_was_dropped || server.drain_moves_queue);
         Sight { reloaded, stands_for_drain }
     };
@@ -128,7 +128,7 @@ fn follow<'a>(mut record: Record, server: &'a Server, sight: Sight, facts: &Fact
     }
 
     // A drain lasts from when HAProxy has it, however long ago it was noted.
-    let undrained = server.posture.in_service() && record.pending.is_some_and(|pending| pending.from.in_service());
+    let undrained = server.setting.in_service() && record.pending.is_some_and(|pending| pending.from.in_service());
     // A note that may be outdated may be of an earlier drain.
     if (undrained || (arrived && !expected)) && record.phase == Phase::Draining {
         (record.since, record.notes.drain_began) = (facts.now, Some(facts.now));
@@ -137,7 +137,7 @@ fn follow<'a>(mut record: Record, server: &'a Server, sight: Sight, facts: &Fact
     reopen_retirement(&mut record, server, fresh, facts.now);
 
     if !managed {
-        let phase = if server.posture.in_service() { Phase::Serving } else { Phase::Manual };
+        let phase = if server.setting.in_service() { Phase::Serving } else { Phase::Manual };
         take_as_found(&mut record, phase, server, facts.now);
     } else if arrived && !(expected && record.is_ours()) {
         if sight.stands_for_drain {
@@ -157,10 +157,10 @@ fn follow<'a>(mut record: Record, server: &'a Server, sight: Sight, facts: &Fact
 /// A retirement that was noted and never made is judged again: the server may be needed or in use by now.
 fn reopen_retirement(record: &mut Record, server: &Server, fresh: bool, now: Time) {
     let Some(step) = record.pending.filter(|_| record.phase == Phase::Retired) else { return };
-    let seen = server.posture;
+    let seen = server.setting;
     // A dead server goes to `maint` with no drain.
-    let skipped_drain = step.phase.takes_new_clients() && !fresh && step.passes_through(seen, record.posture);
-    if step.phase == Phase::Draining && (seen == Posture::DRAIN || seen == Posture::WEIGHTLESS) {
+    let skipped_drain = step.phase.takes_new_clients() && !fresh && step.passes_through(seen, record.setting);
+    if step.phase == Phase::Draining && (seen == AdminSetting::DRAIN || seen == AdminSetting::WEIGHTLESS) {
         let began = record.notes.drain_began.unwrap_or(now);
         take_as_found(record, Phase::Draining, server, began);
         // It may have been made after all, and undone by a reload.
@@ -169,27 +169,27 @@ fn reopen_retirement(record: &mut Record, server: &Server, fresh: bool, now: Tim
         take_as_found(record, step.phase, server, now);
     } else if skipped_drain && seen.admin == Admin::Ready {
         record.enter(Phase::Draining, now);
-        record.posture = Posture::DRAIN;
+        record.setting = AdminSetting::DRAIN;
     }
 }
 
 fn take_as_found(record: &mut Record, phase: Phase, server: &Server, now: Time) {
     record.enter(phase, now);
-    (record.posture, record.pending) = (server.posture, None);
+    (record.setting, record.pending) = (server.setting, None);
 }
 
 /// Reads the phase off a server of which nothing is remembered.
 fn adopt(record: &mut Record, server: &Server, now: Time) {
-    let seen = server.posture;
+    let seen = server.setting;
     let phase = match (server.origin, seen) {
         _ if seen.in_service() => Phase::Serving,
         _ if out_by_config(server) => Phase::Manual,
-        (_, Posture::DRAIN) => Phase::Draining,
-        (_, Posture::MAINT) => Phase::Retired,
+        (_, AdminSetting::DRAIN) => Phase::Draining,
+        (_, AdminSetting::MAINT) => Phase::Retired,
         // As `backend_file` writes a draining server.
-        (Origin::Added, Posture { admin: Admin::Ready, .. }) if server.configured_weight == 0 => Phase::Draining,
+        (Origin::Added, AdminSetting { admin: Admin::Ready, .. }) if server.configured_weight == 0 => Phase::Draining,
         // As `add server` leaves it.
-        (Origin::Added, Posture { admin: Admin::Maint, .. }) if server.check == Check::Off => Phase::Retired,
+        (Origin::Added, AdminSetting { admin: Admin::Maint, .. }) if server.check == Check::Off => Phase::Retired,
         _ => Phase::Manual,
     };
     // It was there before whatever this pass learns, which decides whether a departure is a scale-down.
@@ -198,19 +198,19 @@ fn adopt(record: &mut Record, server: &Server, now: Time) {
 }
 
 fn tuned_weight(server: &Server) -> Option<Weight> {
-    let Posture { weight, .. } = server.posture;
-    Weight::new(weight.into()).filter(|_| server.posture.in_service() && weight != server.configured_weight)
+    let AdminSetting { weight, .. } = server.setting;
+    Weight::new(weight.into()).filter(|_| server.setting.in_service() && weight != server.configured_weight)
 }
 
 fn out_by_config(server: &Server) -> bool {
-    let disabled = server.disabled_in_config && server.posture.admin == Admin::Maint;
-    let weightless = server.configured_weight == 0 && server.posture == Posture { admin: Admin::Ready, weight: 0 };
+    let disabled = server.disabled_in_config && server.setting.admin == Admin::Maint;
+    let weightless = server.configured_weight == 0 && server.setting == AdminSetting { admin: Admin::Ready, weight: 0 };
     server.origin == Origin::Declared && (disabled || weightless)
 }
 
 /// A new process shows whatever its files said. The agent puts its own states back, and not over a person's.
 fn after_reload(record: &mut Record, server: &Server, arrived: bool, sight: Sight, now: Time) {
-    let seen = server.posture;
+    let seen = server.setting;
     let was_settled = !arrived && record.phase != Phase::Manual && record.pending.is_none();
     // Neither the config nor a file of the agent's leaves a server so.
     let foreign = match seen.admin {
@@ -221,7 +221,7 @@ fn after_reload(record: &mut Record, server: &Server, arrived: bool, sight: Sigh
         }
     };
     let by_a_person = was_settled && foreign && !sight.stands_for_drain;
-    let is_as_kept = seen == record.posture || (sight.stands_for_drain && record.posture.admin == Admin::Drain);
+    let is_as_kept = seen == record.setting || (sight.stands_for_drain && record.setting.admin == Admin::Drain);
     let config_decides = record.phase == Phase::Manual && !record.is_ours() && !is_as_kept;
     if by_a_person || config_decides || (out_by_config(server) && record.phase != Phase::Retired) {
         return adopt(record, server, now);
@@ -238,11 +238,11 @@ fn after_reload(record: &mut Record, server: &Server, arrived: bool, sight: Sigh
         _ if arrived => Phase::Joining,
         phase => phase,
     };
-    record.pending = (seen != record.posture).then_some(Pending { from: seen, phase: shown });
+    record.pending = (seen != record.setting).then_some(Pending { from: seen, phase: shown });
 }
 
 fn within_one_process(record: &mut Record, server: &Server, now: Time) {
-    let (seen, set) = (server.posture, record.posture);
+    let (seen, set) = (server.setting, record.setting);
     if seen == set {
         record.pending = None;
     } else if record.pending.is_some_and(|step| step.passes_through(seen, set)) {
@@ -253,25 +253,25 @@ fn within_one_process(record: &mut Record, server: &Server, now: Time) {
             Some(before) if before.is_signature() && set.admin == Admin::Maint && seen.weight == 0 => {
                 take_as_found(record, Phase::Draining, server, now);
             }
-            Some(Posture::WEIGHTLESS) if seen == Posture::WEIGHTLESS => {
+            Some(AdminSetting::WEIGHTLESS) if seen == AdminSetting::WEIGHTLESS => {
                 take_as_found(record, Phase::Draining, server, now);
             }
             _ if is_set_back(record, seen) => adopt(record, server, now),
-            _ => (record.posture, record.pending) = (seen, None),
+            _ => (record.setting, record.pending) = (seen, None),
         }
     } else if record.phase.takes_new_clients() && seen.in_service() {
         // Left as it is, but still drained when it leaves: agent checks change weights all the time.
-        (record.posture, record.pending, record.notes.tuned_weight) = (seen, None, Weight::new(seen.weight.into()));
+        (record.setting, record.pending, record.notes.tuned_weight) = (seen, None, Weight::new(seen.weight.into()));
     } else {
         take_as_found(record, Phase::Manual, server, now);
         record.notes.before_manual = Some(set);
     }
 }
 
-fn is_set_back(record: &Record, seen: Posture) -> bool {
+fn is_set_back(record: &Record, seen: AdminSetting) -> bool {
     let wanted_in = record.notes.cause.is_none() && record.notes.order.is_none();
     let before = record.notes.before_manual;
-    before == Some(seen) || (seen.in_service() && (wanted_in || before.is_none_or(Posture::in_service)))
+    before == Some(seen) || (seen.in_service() && (wanted_in || before.is_none_or(AdminSetting::in_service)))
 }
 
 /// HAProxy does not have this record's server.

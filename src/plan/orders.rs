@@ -64,10 +64,10 @@ const NO_ROLLOUT: &str = "it has no rollout; that needs `strategy = \"cutover\"`
 fn take_over(record: &mut Record, now: Time) {
     record.notes.named = true;
     if record.phase == Phase::Manual {
-        let phase = match record.posture {
+        let phase = match record.setting {
             _ if record.presence == Presence::Absent => Phase::Retired,
-            posture if posture.in_service() => Phase::Serving,
-            posture if posture.admin == Admin::Maint => Phase::Retired,
+            setting if setting.in_service() => Phase::Serving,
+            setting if setting.admin == Admin::Maint => Phase::Retired,
             _ => Phase::Draining,
         };
         record.enter(phase, now);

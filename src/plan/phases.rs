@@ -4,13 +4,19 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::member::{Intent, Member, Roster};
-use super::memory::{Ending, Head, Presence, Proof};
+use super::memory::{BackendState, Ending, Presence, Proof};
 use super::reason::Joining;
 use super::rollout::{self, Shift};
 use super::{Capacity, Facts, Reason, capacity, observe, retire};
-use crate::model::{Admin, Cause, Health, Mode, Origin, Phase, Posture, Strategy, Weight};
+use crate::model::{Admin, AdminSetting, Cause, Health, Mode, Origin, Phase, Strategy, Weight};
 
-pub(super) fn choose(facts: &Facts<'_>, head: &Head, roster: &mut Roster<'_>, capacity: &Capacity, shift: Shift) {
+pub(super) fn choose(
+    facts: &Facts<'_>,
+    head: &BackendState,
+    roster: &mut Roster<'_>,
+    capacity: &Capacity,
+    shift: Shift,
+) {
     let members = &mut roster.members;
     let weights = Weights { usual: usual_weight(facts), fixed: head.fixed_weights, strategy: facts.policy.strategy };
     let restorable = facts.mode() != Mode::Declared;
@@ -53,21 +59,23 @@ pub(super) fn choose(facts: &Facts<'_>, head: &Head, roster: &mut Roster<'_>, ca
         let hold =
             |cause: Option<Cause>| Reason::Held { cause, capacity: *capacity, empty: facts.doubts_empty_answer() };
         match (fate, member.cause()) {
-            (Fate::Hold, cause) => member.set(Phase::Held, Posture::serving(weights.of(member)), hold(cause), facts),
+            (Fate::Hold, cause) => {
+                member.set(Phase::Held, AdminSetting::serving(weights.of(member)), hold(cause), facts)
+            }
             // It may be a draining server that a reload has put back in service.
             (Fate::Wait, cause @ Some(_)) if member.in_service() && (member.live || restoring) => {
-                (member.target, member.reason) = (member.server.map_or(member.target, |it| it.posture), hold(cause));
+                (member.target, member.reason) = (member.server.map_or(member.target, |it| it.setting), hold(cause));
             }
             (_, Some(cause)) => take_out(member, cause, &gate, facts),
             (_, None) if member.intent == Intent::StandBy && member.phase().takes_new_clients() => {
                 // Joining would mark it DOWN, and so move the clients that it has.
                 let keeps_clients = member.record.proof == Proof::Given || member.is_checked_and_up();
                 let phase = if keeps_clients { Phase::Standby } else { Phase::Joining };
-                member.set(phase, Posture::DRAIN, Reason::Standby, facts);
+                member.set(phase, AdminSetting::DRAIN, Reason::Standby, facts);
             }
             // A reload has put it in unchecked, and nothing else would take a client.
             (_, None) if is_bare && member.intent == Intent::Serve && member.live && is_in_unproven(member) => {
-                member.set(Phase::Serving, Posture::serving(weights.of(member)), Reason::Unproven, facts);
+                member.set(Phase::Serving, AdminSetting::serving(weights.of(member)), Reason::Unproven, facts);
             }
             (_, None) => {}
         }
@@ -79,7 +87,7 @@ pub(super) fn choose(facts: &Facts<'_>, head: &Head, roster: &mut Roster<'_>, ca
         rollout::share_out(members, share, facts);
     }
     for member in members.iter_mut().filter(|member| must_spare_queue(member, facts)) {
-        member.target = Posture::WEIGHTLESS;
+        member.target = AdminSetting::WEIGHTLESS;
     }
 }
 
@@ -90,7 +98,7 @@ fn must_spare_queue(member: &Member<'_>, facts: &Facts<'_>) -> bool {
     let has_clients = matches!(member.phase(), Phase::Draining | Phase::Standby) && server.health != Health::Down;
     let is_quiet =
         server.load.is_some() && member.record.live.idle_since.is_some_and(|at| facts.now.since(at) >= QUIET);
-    member.target == Posture::DRAIN && server.posture.admin == Admin::Ready && has_clients && !is_quiet
+    member.target == AdminSetting::DRAIN && server.setting.admin == Admin::Ready && has_clients && !is_quiet
 }
 
 /// While every server that is to take clients has yet to be put back, those that the reload left in service stay there.
@@ -103,7 +111,7 @@ fn bridge_a_reload(members: &mut [Member<'_>]) {
     for member in members.iter_mut().filter(|member| member.in_service() && member.seems_alive()) {
         let may_stay =
             member.cause() != Some(Cause::Forced) && !matches!(member.phase(), Phase::Manual | Phase::Retired);
-        member.target = member.server.filter(|_| may_stay).map_or(member.target, |server| server.posture);
+        member.target = member.server.filter(|_| may_stay).map_or(member.target, |server| server.setting);
     }
 }
 
@@ -132,7 +140,7 @@ fn left_alone(member: &Member<'_>, facts: &Facts<'_>) -> Reason {
         Some(server) if !member.managed && server.backup => Reason::Backup,
         Some(_) if !member.managed => Reason::Unlistable,
         None if member.record.presence == Presence::Absent => Reason::Deleted,
-        _ => Reason::Manual(member.record.posture),
+        _ => Reason::Manual(member.record.setting),
     }
 }
 
@@ -143,7 +151,7 @@ fn bring_in(member: &mut Member<'_>, weights: &Weights, facts: &Facts<'_>) {
     if member.intent == Intent::StandBy && stays {
         // The floor decides whether it can go.
     } else if member.intent == Intent::StandBy && proven {
-        member.set(Phase::Standby, Posture::DRAIN, Reason::Standby, facts);
+        member.set(Phase::Standby, AdminSetting::DRAIN, Reason::Standby, facts);
     } else if proven || stays {
         let reason = match member.server {
             Some(server) if stays && server.health == Health::Down => Reason::Failing,
@@ -155,23 +163,23 @@ fn bring_in(member: &mut Member<'_>, weights: &Weights, facts: &Facts<'_>) {
                 .filter(|_| weights.keeps_tuned())
                 .map_or(Reason::Serving, Reason::Tuned),
         };
-        member.set(Phase::Serving, Posture::serving(weights.of(member)), reason, facts);
+        member.set(Phase::Serving, AdminSetting::serving(weights.of(member)), reason, facts);
         if member.record.pending.is_none() && stays {
             member.record.notes.named = false;
         }
     } else if member.awaits_check_with_clients() {
         let reason = Reason::Joining { waiting_for: Joining::Check, overdue: false };
-        member.set(member.phase(), Posture::DRAIN, reason, facts);
+        member.set(member.phase(), AdminSetting::DRAIN, reason, facts);
     } else {
         let (target, waiting_for) = match member.server {
             // Nothing could mark it DOWN, so `maint` is what keeps its cookie clients away.
-            Some(server) if server.is_unchecked() && server.posture.admin == Admin::Maint => {
-                (Posture::MAINT, Joining::Connect)
+            Some(server) if server.is_unchecked() && server.setting.admin == Admin::Maint => {
+                (AdminSetting::MAINT, Joining::Connect)
             }
-            Some(server) if server.is_unchecked() => (Posture::DRAIN, Joining::Connect),
-            Some(server) if server.tracks.is_some() => (Posture::DRAIN, Joining::Tracked),
-            Some(_) => (Posture::DRAIN, Joining::Check),
-            None => (Posture::DRAIN, Joining::Declaration),
+            Some(server) if server.is_unchecked() => (AdminSetting::DRAIN, Joining::Connect),
+            Some(server) if server.tracks.is_some() => (AdminSetting::DRAIN, Joining::Tracked),
+            Some(_) => (AdminSetting::DRAIN, Joining::Check),
+            None => (AdminSetting::DRAIN, Joining::Declaration),
         };
         member.record.enter(Phase::Joining, facts.now);
         member.set(Phase::Joining, target, Reason::Joining { waiting_for, overdue: member.is_overdue(facts) }, facts);
@@ -189,7 +197,12 @@ fn take_out(member: &mut Member<'_>, cause: Cause, gate: &retire::Gate, facts: &
         _ => match retire::judge(member, cause, gate, facts) {
             Ok(ending) => Some(ending),
             Err(waiting_for) => {
-                return member.set(Phase::Draining, Posture::DRAIN, Reason::Draining { cause, waiting_for }, facts);
+                return member.set(
+                    Phase::Draining,
+                    AdminSetting::DRAIN,
+                    Reason::Draining { cause, waiting_for },
+                    facts,
+                );
             }
         },
     };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::member::{Member, Roster};
-use super::memory::{Ending, Head, Presence};
+use super::memory::{BackendState, Ending, Presence};
 use super::reason::Joining;
 use super::{Facts, Reason, Warning, phases, retire};
 use crate::model::{Action, Mode, Origin, Phase, Server, ServerName};
@@ -11,7 +11,7 @@ use crate::model::{Action, Mode, Origin, Phase, Server, ServerName};
 /// 2025-01-01. Ids count on from the seconds since then, so that they stay unused even if the state is lost.
 const ID_EPOCH: u64 = 1_735_689_600;
 
-pub(super) fn assign(facts: &Facts<'_>, head: &mut Head, roster: &mut Roster<'_>) {
+pub(super) fn assign(facts: &Facts<'_>, head: &mut BackendState, roster: &mut Roster<'_>) {
     let slots_short = match facts.mode() {
         Mode::Slots => fill_slots(facts, roster),
         Mode::Dynamic => {
@@ -91,7 +91,7 @@ fn give_up_restoring(member: &mut Member<'_>, facts: &Facts<'_>) {
     }
 }
 
-fn add_servers(facts: &Facts<'_>, head: &mut Head, roster: &mut Roster<'_>) {
+fn add_servers(facts: &Facts<'_>, head: &mut BackendState, roster: &mut Roster<'_>) {
     let mut waiting = roster.members.iter_mut().filter(|member| needs_place(member)).peekable();
     if waiting.peek().is_none() {
         return;

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::Capacity;
 use super::memory::Ending;
-use crate::model::{Address, BackendName, Cause, Label, Phase, Posture, ServerName, SlotLoss, Weight, spoken};
+use crate::model::{
+    Address, AdminSetting, BackendName, Cause, Label, Phase, ServerName, SlotLoss, Weight, format_duration,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
@@ -37,7 +39,7 @@ pub enum Reason {
         ending: Option<Ending>,
     },
     Removing,
-    Manual(Posture),
+    Manual(AdminSetting),
     Deleted,
     Backup,
     Ignored,
@@ -147,8 +149,8 @@ impl fmt::Display for Reason {
             Self::Retired { cause, ending: Some(ending) } => write!(f, "{cause}; {ending}"),
             Self::Retired { cause, ending: None } => write!(f, "{cause}"),
             Self::Removing => f.write_str("its slot is being freed"),
-            Self::Manual(posture) => {
-                write!(f, "set to {posture} by someone else; set it back, or use `drainward undrain`")
+            Self::Manual(setting) => {
+                write!(f, "set to {setting} by someone else; set it back, or use `drainward undrain`")
             }
             Self::Deleted => f.write_str("deleted by someone else; `drainward undrain` brings it back"),
             Self::Backup => f.write_str("a backup server, left alone"),
@@ -181,14 +183,16 @@ impl fmt::Display for Wait {
             Self::FirstLook => f.write_str("finishing its sessions"),
             Self::Floor(capacity) => write!(f, "not retired while {capacity}"),
             Self::Joining(count) => write!(f, "waiting for {} to be UP", counted(*count, "new server")),
-            Self::Verification(left) => write!(f, "kept for {} more, while the new version is verified", spoken(*left)),
+            Self::Verification(left) => {
+                write!(f, "kept for {} more, while the new version is verified", format_duration(*left))
+            }
             Self::Connections(count) => write!(f, "waiting for {} to end", counted(*count, "connection")),
             Self::Idle { idle, needed } => {
                 write!(
                     f,
                     "idle for {} of the {} of session_idle",
-                    spoken(Duration::from_secs(idle.as_secs())),
-                    spoken(*needed)
+                    format_duration(Duration::from_secs(idle.as_secs())),
+                    format_duration(*needed)
                 )
             }
             Self::PeersNotAsked => f.write_str("the peers have not been asked yet"),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::member::{Member, Roster};
-use super::memory::{Head, Presence, Proof};
+use super::memory::{BackendState, Presence, Proof};
 use super::{Capacity, Facts, Reason, RecordId, RolloutReport, Wanted, Warning, observe, rollout, steps};
 use crate::model::{
     Address, Admin, BackendName, Destination, Health, Keep, Label, Mode, Origin, Phase, Probe, Server, ServerName, Time,
@@ -93,7 +93,7 @@ pub struct Report {
     pub wake_at: Time,
 }
 
-pub(super) fn describe(facts: &Facts<'_>, head: &Head, roster: &Roster<'_>, capacity: Capacity) -> Report {
+pub(super) fn describe(facts: &Facts<'_>, head: &BackendState, roster: &Roster<'_>, capacity: Capacity) -> Report {
     let members = &roster.members;
     let answered = !matches!(facts.wanted, Wanted::Unknown);
     let in_trial = head.rollout.as_ref().is_some_and(|standing| standing.trial.is_some());
@@ -138,7 +138,7 @@ fn is_watched(member: &Member<'_>) -> bool {
     match member.phase() {
         Phase::Held | Phase::Draining => true,
         Phase::Retired => !member.record.live.emptied || member.record.pending.is_some(),
-        _ if !server.posture.in_service() && member.phase() == Phase::Manual => !member.record.live.emptied,
+        _ if !server.setting.in_service() && member.phase() == Phase::Manual => !member.record.live.emptied,
         _ if server.tracks.is_some() && server.imposed != Admin::Ready => !member.record.live.emptied,
         _ => unverified && (member.phase() != Phase::Joining || server.tracks.is_some()),
     }
@@ -166,7 +166,7 @@ fn wake_at(member: &Member<'_>, facts: &Facts<'_>) -> Option<Time> {
     times.into_iter().flatten().filter(|time| *time > facts.now).min()
 }
 
-fn server_report(member: &Member<'_>, head: &Head, facts: &Facts<'_>) -> ServerReport {
+fn server_report(member: &Member<'_>, head: &BackendState, facts: &Facts<'_>) -> ServerReport {
     let record = &member.record;
     let mut phase = record.pending.map_or(record.phase, |pending| pending.phase);
     let mut reason = match (&record.live.refused, &member.reason) {
@@ -200,7 +200,7 @@ fn server_report(member: &Member<'_>, head: &Head, facts: &Facts<'_>) -> ServerR
         up: member.server.is_some_and(|server| server.health != Health::Down),
         proven: matches!(phase, Phase::Serving | Phase::Standby) && record.pending.is_none() && member.works(),
         counted: member.counted,
-        weight: member.server.map_or(0, |server| server.posture.weight),
+        weight: member.server.map_or(0, |server| server.setting.weight),
         connections: record.live.connections,
         emptied,
         idle: if emptied && phase == Phase::Retired { Some(Duration::MAX) } else { idle },
@@ -225,10 +225,10 @@ fn keep(member: &Member<'_>) -> Option<(Origin, Keep)> {
     // Nobody would bring a slot that is left alone back from `maint`.
     let up = up || (!member.managed && record.origin == Origin::Slot);
     let is_moved_by_agent = member.managed && record.phase != Phase::Manual;
-    kept.then_some((record.origin, Keep { posture: record.posture, up, is_moved_by_agent }))
+    kept.then_some((record.origin, Keep { setting: record.setting, up, is_moved_by_agent }))
 }
 
-fn warnings(facts: &Facts<'_>, head: &Head, roster: &Roster<'_>) -> Vec<Warning> {
+fn warnings(facts: &Facts<'_>, head: &BackendState, roster: &Roster<'_>) -> Vec<Warning> {
     let backend = facts.backend;
     let slots = || backend.servers.iter().filter(|server| server.origin == Origin::Slot);
     let unplaced = roster.members.iter().any(|member| member.server.is_none() && member.is_wanted_in());
@@ -240,7 +240,7 @@ fn warnings(facts: &Facts<'_>, head: &Head, roster: &Roster<'_>) -> Vec<Warning>
 
     let needs_cookie = |server: &&Server| match server.origin {
         Origin::Slot => server.address.is_some(),
-        Origin::Added => server.posture.admin != Admin::Maint,
+        Origin::Added => server.setting.admin != Admin::Maint,
         Origin::Declared => false,
     };
     let is_dynamic =

@@ -6,7 +6,7 @@ use super::member::Member;
 use super::memory::{Ending, Presence, Proof};
 use super::reason::Wait;
 use super::{Capacity, Facts, Reason};
-use crate::model::{Admin, Cause, Check, DrainChecks, Health, Label, PeerBackend, Phase, Posture, Server, Sight};
+use crate::model::{Admin, AdminSetting, Cause, Check, DrainChecks, Health, Label, PeerBackend, Phase, Server, Sight};
 
 /// What holds back every retirement in a backend.
 pub(super) struct Gate {
@@ -33,7 +33,7 @@ pub(super) fn judge(member: &Member<'_>, cause: Cause, gate: &Gate, facts: &Fact
 }
 
 pub(super) fn retire(member: &mut Member<'_>, cause: Cause, ending: Option<Ending>, facts: &Facts<'_>) {
-    member.set(Phase::Retired, Posture::MAINT, Reason::Retired { cause, ending }, facts);
+    member.set(Phase::Retired, AdminSetting::MAINT, Reason::Retired { cause, ending }, facts);
     member.record.notes.ending = ending;
     if member.record.presence == Presence::Lost {
         (member.record.presence, member.record.proof) = (Presence::Absent, Proof::None);
@@ -59,7 +59,7 @@ fn is_dead(member: &Member<'_>, facts: &Facts<'_>) -> bool {
 pub(super) fn drain_is_over(member: &Member<'_>, facts: &Facts<'_>) -> Result<Ending, Wait> {
     let record = &member.record;
     let is_drained = |server: &&Server| {
-        server.posture.admin == Admin::Drain || (server.drain_moves_queue && server.posture == Posture::WEIGHTLESS)
+        server.setting.admin == Admin::Drain || (server.drain_moves_queue && server.setting == AdminSetting::WEIGHTLESS)
     };
     let draining = member.server.filter(|server| is_drained(server) && record.phase == Phase::Draining);
     let Some(server) = draining else { return Err(Wait::FirstLook) };

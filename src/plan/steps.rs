@@ -3,15 +3,15 @@
 use super::member::Member;
 use super::memory::{Pending, Proof};
 use super::{Facts, Step};
-use crate::model::{Action, Admin, Change, Check, DrainChecks, Health, Origin, Phase, Posture, Probe, Server};
+use crate::model::{Action, Admin, AdminSetting, Change, Check, DrainChecks, Health, Origin, Phase, Probe, Server};
 
 pub(super) fn derive(facts: &Facts<'_>, members: &mut [Member<'_>]) -> Vec<Step> {
     let mut steps: Vec<(Urgency, Step)> = Vec::new();
     for member in members.iter_mut().filter(|member| member.managed) {
-        let from = member.server.map_or(Posture::MAINT, |server| server.posture);
+        let from = member.server.map_or(AdminSetting::MAINT, |server| server.setting);
         let placing = member.server.is_none() && member.placement.is_some();
         let moving = member.server.is_some() && from != member.target;
-        member.record.posture = member.target;
+        member.record.setting = member.target;
         member.record.pending = (moving || placing).then_some(Pending { from, phase: member.shown });
 
         let action = member.placement.take().or_else(|| adjust(member, member.server?, facts));
@@ -38,7 +38,7 @@ enum Urgency {
     Other,
 }
 
-fn urgency(action: &Action, from: Posture, to: Posture) -> Urgency {
+fn urgency(action: &Action, from: AdminSetting, to: AdminSetting) -> Urgency {
     match (action, from.in_service(), to.in_service()) {
         (Action::Change(_), true, true) => Urgency::Reweigh,
         (Action::Change(_), false, true) => Urgency::PutInService,
@@ -48,7 +48,7 @@ fn urgency(action: &Action, from: Posture, to: Posture) -> Urgency {
 }
 
 fn adjust(member: &mut Member<'_>, server: &Server, facts: &Facts<'_>) -> Option<Action> {
-    let (from, to) = (server.posture, member.target);
+    let (from, to) = (server.setting, member.target);
     let leaves_maint = from.admin == Admin::Maint && to.admin != Admin::Maint;
     let mut change = Change::between(from, to);
     // A person may have taken it out of `maint`.
@@ -88,12 +88,12 @@ fn checked_by_connect(member: &Member<'_>, server: &Server, facts: &Facts<'_>) -
 /// A person put it in service while it was unproven, and a reload has taken it out.
 fn would_serve_unchecked(member: &Member<'_>, server: &Server) -> bool {
     let has_own_check = server.check != Check::Absent && server.tracks.is_none();
-    member.target.in_service() && !server.posture.in_service() && member.record.proof == Proof::None && has_own_check
+    member.target.in_service() && !server.setting.in_service() && member.record.proof == Proof::None && has_own_check
 }
 
 fn switch_check(member: &Member<'_>, server: &Server, facts: &Facts<'_>) -> Option<bool> {
-    let stays_in_maint = server.posture.admin == Admin::Maint && member.target.admin == Admin::Maint;
-    let never_started = server.origin == Origin::Added && server.posture.admin == Admin::Maint;
+    let stays_in_maint = server.setting.admin == Admin::Maint && member.target.admin == Admin::Maint;
+    let never_started = server.origin == Origin::Added && server.setting.admin == Admin::Maint;
     let paused_by_agent = facts.policy.drain_checks == DrainChecks::Connect && member.phase() != Phase::Manual;
     match server.check {
         _ if checked_by_connect(member, server, facts) => (server.check == Check::On).then_some(false),
@@ -112,7 +112,7 @@ fn switch_agent_check(member: &mut Member<'_>, server: &Server) -> Option<bool> 
             *muted = !wanted;
             (!wanted).then_some(false)
         }
-        (Check::Off, true) => (*muted || !server.posture.in_service()).then_some(true),
+        (Check::Off, true) => (*muted || !server.setting.in_service()).then_some(true),
         _ => None,
     }
 }
@@ -127,11 +127,11 @@ fn force_health(member: &Member<'_>, server: &Server, facts: &Facts<'_>) -> Opti
     } else if server.check == Check::Absent {
         // Marking it DOWN would strand it, and so would `init-state` as it leaves `maint`.
         let may_be_down = down || (server.in_maint() && server.agent_check == Check::Absent);
-        (may_be_down && record.proof == Proof::Given && !server.posture.in_service() && member.target.in_service())
+        (may_be_down && record.proof == Proof::Given && !server.setting.in_service() && member.target.in_service())
             .then_some(true)
     } else if checked_by_connect(member, server, facts) {
         probed.filter(|connects| *connects == down && !server.in_maint())
-    } else if record.proof == Proof::None && (joins || server.posture.admin == Admin::Maint) {
+    } else if record.proof == Proof::None && (joins || server.setting.admin == Admin::Maint) {
         Some(false)
     } else {
         (probed == Some(true) && !record.live.vouched && probe_for(member, facts).is_some()).then_some(true)

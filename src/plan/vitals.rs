@@ -31,7 +31,7 @@ pub(super) fn update(record: &mut Record, server: &Server, facts: &Facts<'_>) ->
     let unused = server.load.map_or(live.connections.unwrap_or(0), |load| load.connections) == 0;
     live.down_since = (failing && unused).then(|| live.down_since.unwrap_or(facts.now));
 
-    let open_to_clients = server.posture.in_service() && server.imposed == Admin::Ready;
+    let open_to_clients = server.setting.in_service() && server.imposed == Admin::Ready;
     if open_to_clients {
         (live.idle_since, live.emptied) = (None, false);
     }
@@ -61,7 +61,7 @@ fn was_visited_within(span: Duration, load: &Load) -> bool {
 
 fn proof(record: &Record, server: &Server, probed: Option<bool>) -> Proof {
     let given_if = |passed: bool| if passed { Proof::Given } else { Proof::None };
-    let coming_back = record.pending.is_some() && record.posture.admin != Admin::Maint;
+    let coming_back = record.pending.is_some() && record.setting.admin != Admin::Maint;
     let connects = probed == Some(true) || server.address.is_none();
 
     if server.is_unchecked() {

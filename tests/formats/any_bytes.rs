@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use bytes::{Bytes, BytesMut};
-use drainward::internals::haproxy::{self, Command, ReplyCodec, Target};
+use drainward::internals::haproxy::{self, Command, ReplyCodec, ServerPath};
 use drainward::internals::model::{Address, Backend, Policy, Time};
 use drainward::internals::plan::{self, Facts, Wanted};
-use drainward::internals::{agent, config, source};
+use drainward::internals::{config, engine, source};
 use tokio_util::codec::Decoder;
 
 /// An error goes to a log or a terminal, so it has to be one line of plain text.
@@ -28,7 +28,7 @@ pub fn decode<'a>(reads: impl IntoIterator<Item = &'a [u8]>) -> Vec<Bytes> {
 pub fn socket(bytes: &[u8]) {
     let replies = decode([bytes]);
     assert_eq!(decode(bytes.chunks(1 + bytes.len() % 7)), replies);
-    let target = Target { backend: "web".parse().unwrap(), server: "s1".parse().unwrap() };
+    let target = ServerPath { backend: "web".parse().unwrap(), server: "s1".parse().unwrap() };
     let change = Command::SetAddress(target, "10.0.0.1:80".parse().unwrap());
     for reply in replies.iter().map(|reply| &**reply).chain([bytes]) {
         assert_plain(haproxy::parse_info(reply).err());
@@ -57,7 +57,7 @@ pub fn config(bytes: &[u8]) {
 
 /// Whatever loads, the planner can start from.
 pub fn state(bytes: &[u8]) {
-    let loaded = agent::load_state(bytes);
+    let loaded = engine::load_state(bytes);
     assert_plain(loaded.problem);
     let backend = Backend { can_add_servers: true, sticky: true, ..Backend::default() };
     for mut saved in loaded.backends.into_values() {

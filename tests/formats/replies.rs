@@ -2,7 +2,7 @@
 //! `show cli level`, `show servers state web`, `show stat -1 6 -1`, `show table` and `show sess`, with one request open.
 
 use drainward::internals::haproxy::{self, Level};
-use drainward::internals::model::{Admin, Health, Origin, Posture};
+use drainward::internals::model::{Admin, AdminSetting, Health, Origin};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
@@ -43,7 +43,7 @@ fn every_release_reads_alike() {
             panic!("not four servers")
         };
         assert!(s1.is_empty_slot() && s1.origin == Origin::Slot && s1.disabled_in_config);
-        assert_eq!(up.posture, Posture { admin: Admin::Drain, weight: 10 });
+        assert_eq!(up.setting, AdminSetting { admin: Admin::Drain, weight: 10 });
         assert_eq!((up.health, up.last_check_passed), (Health::Up, Some(true)));
         assert_eq!((down.health, down.last_check_passed), (Health::Down, Some(false)));
 

@@ -3,8 +3,8 @@
 
 use std::path::Path;
 
-use drainward::internals::agent::load_state;
 use drainward::internals::config::Config;
+use drainward::internals::engine::load_state;
 use drainward::internals::model::{Endpoint, EndpointState, Probe, Stage, Time, Weight};
 use serde_json::{Value, json};
 

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use drainward::internals::agent::{Engine, Fleet, Loaded, OldWorkers, Order, PeerView, Snapshot, load_state};
 use drainward::internals::api::{self, Goal, Question};
-use drainward::internals::haproxy::{OldLoad, Target};
+use drainward::internals::engine::{Engine, Fleet, Loaded, OldWorkers, Order, PeerView, Snapshot, load_state};
+use drainward::internals::haproxy::{OldLoad, ServerPath};
 use drainward::internals::model::{BackendName, Endpoint, Listing, Time, Weight};
 use drainward::internals::source::{self, News, SourceError};
 use futures_util::FutureExt;
@@ -155,7 +155,7 @@ impl World {
         let loads = old.iter().flat_map(|worker| &worker.servers).flat_map(|server| {
             let rows = [("web", server.traffic), ("api", server.tracker.unwrap_or_default())];
             rows.into_iter().filter(|(_, traffic)| traffic.open > 0).map(|(backend, traffic)| OldLoad {
-                target: Target { backend: backend.parse().unwrap(), server: server.name.parse().unwrap() },
+                target: ServerPath { backend: backend.parse().unwrap(), server: server.name.parse().unwrap() },
                 address: server.address.to_string().parse().ok(),
                 connections: traffic.open + traffic.queued,
             })
@@ -205,7 +205,7 @@ impl World {
     pub fn order(&mut self, lb: Lb, order: Order, event: Event) {
         let Some(mut agent) = self.replicas[lb].agent.take() else { return };
         let before = self.replicas[lb].witness.before_order(event);
-        let Some(outcome) = agent.engine.obey(&order, &mut Wire::new(self, lb)).now_or_never() else { return };
+        let Some(outcome) = agent.engine.take_order(&order, &mut Wire::new(self, lb)).now_or_never() else { return };
         self.replicas[lb].witness.after_order(event, outcome.is_ok(), before);
         self.note(|| format!("lb{lb} answers: {:?}", outcome.map(|outcome| outcome.message)));
         self.publish(lb, agent);
@@ -220,7 +220,7 @@ fn describe(snapshot: &Snapshot) -> String {
         Some(format!("{app} {}{}", server.phase, if server.proven { " proven" } else { "" }))
     });
     let rollout = report.rollout.as_ref().map(|rollout| {
-        let standing = &rollout.standing;
+        let standing = &rollout.state;
         let trial = standing.trial.as_ref().map(|trial| format!(", {} {:?}", trial.new, trial.stage));
         let rolled_back = standing.rolled_back.as_ref().map(|version| format!(", {version} rolled back"));
         format!("; {} live{}{}", standing.live, trial.unwrap_or_default(), rolled_back.unwrap_or_default())

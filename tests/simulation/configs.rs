@@ -83,6 +83,6 @@ impl Setup {
             "rollout = { steps = [10, 50], step_time = '500ms', verify_for = '1200ms', min_requests = 20 }\n".into(),
         ];
         let config = Config::parse(text.concat().as_bytes(), Path::new("/lb")).unwrap();
-        if self.large { Config { servers_per_glimpse: 0, ..config } } else { config }
+        if self.large { Config { servers_per_spot_check: 0, ..config } } else { config }
     }
 }

@@ -1,6 +1,6 @@
 //! What each event of a story does to the world.
 
-use drainward::internals::agent::{Order, Target};
+use drainward::internals::engine::{Order, Target};
 
 use crate::agent::web;
 use crate::haproxy::{Server, Worker};

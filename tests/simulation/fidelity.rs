@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use drainward::internals::haproxy::{
-    Command, Loader, STATE_FILE_HEADER, StateLine, Target, parse_glimpse, parse_info, parse_servers, parse_stat,
+    Command, Loader, STATE_FILE_HEADER, StateLine, Target, parse_info, parse_servers, parse_spot_check, parse_stat,
 };
-use drainward::internals::model::{Admin, Keep, Posture, Server, StartWarnings, Weight};
+use drainward::internals::model::{Admin, AdminSetting, Keep, Server, StartWarnings, Weight};
 use drainward_rig::{App, Haproxy, PATIENCE, STICKY, Version, each_haproxy, free_address};
 use fastrand::Rng;
 
@@ -97,7 +97,8 @@ fn reading(mut ask: impl FnMut(&str) -> String) -> Vec<String> {
     let stat = ask("show stat -1 4 -1");
     let backend = parse_stat(stat.as_bytes()).unwrap().iter().find(|row| row.backend == web()).unwrap().backend_id;
     for server in &servers {
-        let glimpse = parse_glimpse(ask(&Command::ShowGlimpse { backend, server: server.id }.to_string()).as_bytes());
+        let glimpse =
+            parse_spot_check(ask(&Command::ShowSpotCheck { backend, server: server.id }.to_string()).as_bytes());
         lines.push(format!("{:?}", glimpse.unwrap()));
     }
     lines.push(format!("{} are usable", servers.iter().filter(|server| server.is_usable()).count()));
@@ -135,8 +136,8 @@ fn commands_and_state_files_have_the_same_effect(version: Version) {
             let info = parse_info(pair.real.ask("show info").as_bytes()).unwrap();
             let warnings = rng.choice([StartWarnings::Allowed, StartWarnings::Unknown]).unwrap();
             for server in &servers {
-                let posture = Posture { admin: any_state(&mut rng), weight: rng.choice([0, 10, 30]).unwrap() };
-                let keep = Keep { posture, up: rng.u8(..4) > 0, is_moved_by_agent: true };
+                let setting = AdminSetting { admin: any_state(&mut rng), weight: rng.choice([0, 10, 30]).unwrap() };
+                let keep = Keep { setting, up: rng.u8(..4) > 0, is_moved_by_agent: true };
                 let line = StateLine::of(server, keep, None, Loader { version: &info.version, warnings });
                 line.inspect(|line| line.write(&mut file, 0, &web()));
             }

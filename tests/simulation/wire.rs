@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use drainward::internals::agent::Edges;
+use drainward::internals::engine::Io;
 use drainward::internals::haproxy::{Command, SocketError};
 use drainward::internals::model::{Declarations, StartWarnings, Time};
 
@@ -107,7 +107,7 @@ impl<'a> Wire<'a> {
     }
 }
 
-impl Edges for Wire<'_> {
+impl Io for Wire<'_> {
     fn now(&self) -> Time {
         self.world.time()
     }

@@ -15,9 +15,9 @@ pub(super) use verdict::{promote, roll_back};
 use versions::Versions;
 
 use super::member::{Intent, Member};
-use super::memory::Head;
+use super::memory::BackendState;
 use super::{Facts, capacity};
-use crate::model::{Cause, Counters, Label, Stage, Standing, Strategy, Time, Trial, spoken};
+use crate::model::{Cause, Counters, Label, RolloutState, Stage, Strategy, Time, Trial, format_duration};
 
 /// How new clients are to be shared between versions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub(super) enum Shift {
 }
 
 /// Moves the rollout on, and tells each member what its version means for it.
-pub(super) fn advance(facts: &Facts<'_>, head: &mut Head, members: &mut [Member<'_>], acting: bool) -> Shift {
+pub(super) fn advance(facts: &Facts<'_>, head: &mut BackendState, members: &mut [Member<'_>], acting: bool) -> Shift {
     if facts.policy.strategy == Strategy::Rolling {
         (head.rollout, head.tally, head.renamed) = (None, Tally::default(), Vec::new());
         return Shift::AllToLive;
@@ -65,7 +65,7 @@ pub(super) fn advance(facts: &Facts<'_>, head: &mut Head, members: &mut [Member<
     cast(standing, members, facts)
 }
 
-fn choose_trial(standing: &mut Standing, versions: &Versions<'_, '_>) {
+fn choose_trial(standing: &mut RolloutState, versions: &Versions<'_, '_>) {
     let now = versions.facts.now;
     standing.superseded.retain(|version| versions.lingers(version));
     standing.trial.take_if(|trial| !versions.is_listed_ready(&trial.new));
@@ -94,7 +94,7 @@ fn choose_trial(standing: &mut Standing, versions: &Versions<'_, '_>) {
     standing.trial = Some(Trial { old, new, stage: Stage::Waiting, since: now, promoted, pardoned: false });
 }
 
-fn step(standing: &mut Standing, versions: &Versions<'_, '_>, fixed_weights: bool) {
+fn step(standing: &mut RolloutState, versions: &Versions<'_, '_>, fixed_weights: bool) {
     let Facts { now, policy, .. } = *versions.facts;
     let Some(trial) = &mut standing.trial else { return };
     let steps = if policy.strategy == Strategy::Canary && !fixed_weights { policy.rollout.steps.len() } else { 0 };
@@ -134,7 +134,7 @@ fn canary_share(trial: &Trial, facts: &Facts<'_>) -> Option<u8> {
     steps.get(index).or(steps.last()).copied()
 }
 
-fn cast(standing: &Standing, members: &mut [Member<'_>], facts: &Facts<'_>) -> Shift {
+fn cast(standing: &RolloutState, members: &mut [Member<'_>], facts: &Facts<'_>) -> Shift {
     let canary = standing.trial.as_ref().and_then(|trial| Some((&trial.new, canary_share(trial, facts)?)));
     for member in members.iter_mut().filter(|member| !member.is_backup()) {
         let Some(version) = member.record.notes.version.as_ref().filter(|version| **version != standing.live) else {
@@ -159,7 +159,7 @@ fn cast(standing: &Standing, members: &mut [Member<'_>], facts: &Facts<'_>) -> S
 }
 
 /// The version that must not be retired yet, and for how much longer.
-pub(super) fn verifying(head: &Head, facts: &Facts<'_>) -> Option<(Label, Duration)> {
+pub(super) fn verifying(head: &BackendState, facts: &Facts<'_>) -> Option<(Label, Duration)> {
     let trial = head.rollout.as_ref()?.trial.as_ref()?;
     let rollout = &facts.policy.rollout;
     let elapsed = if trial.stage == Stage::Verifying { facts.now.since(trial.since) } else { Duration::ZERO };
@@ -169,7 +169,7 @@ pub(super) fn verifying(head: &Head, facts: &Facts<'_>) -> Option<(Label, Durati
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RolloutReport {
-    pub standing: Standing,
+    pub state: RolloutState,
     /// The new version's share of new clients in percent, as set, and as the weights really give it.
     pub share: Option<(u8, f64)>,
     pub old: Counters,
@@ -177,7 +177,7 @@ pub struct RolloutReport {
     pub waiting_for: Option<String>,
 }
 
-pub(super) fn describe(head: &Head, members: &[Member<'_>], facts: &Facts<'_>) -> Option<RolloutReport> {
+pub(super) fn describe(head: &BackendState, members: &[Member<'_>], facts: &Facts<'_>) -> Option<RolloutReport> {
     let standing = head.rollout.clone()?;
     let versions = Versions { members, facts };
     let share = standing.trial.as_ref().map(|trial| {
@@ -191,7 +191,7 @@ pub(super) fn describe(head: &Head, members: &[Member<'_>], facts: &Facts<'_>) -
         }
         _ => None,
     };
-    Some(RolloutReport { standing, share, old: head.tally.old, new: head.tally.new, waiting_for })
+    Some(RolloutReport { state: standing, share, old: head.tally.old, new: head.tally.new, waiting_for })
 }
 
 fn waiting_for(trial: &Trial, versions: &Versions<'_, '_>) -> String {
@@ -199,9 +199,9 @@ fn waiting_for(trial: &Trial, versions: &Versions<'_, '_>) -> String {
     let left = |span: Duration| Duration::from_secs(Time::since(trial.since + span, now).as_secs_f64().ceil() as u64);
     let (working, floor) = (versions.working(&trial.new), versions.floor(&trial.new));
     match trial.stage {
-        Stage::Verifying => format!("{} more of verification", spoken(left(policy.rollout.verify_for))),
+        Stage::Verifying => format!("{} more of verification", format_duration(left(policy.rollout.verify_for))),
         Stage::Step(_) if working > 0 && !left(policy.rollout.step_time).is_zero() && !trial.promoted => {
-            format!("{} more at this step", spoken(left(policy.rollout.step_time)))
+            format!("{} more at this step", format_duration(left(policy.rollout.step_time)))
         }
         _ if working < floor => format!("{} to meet the floor: {working} of {floor} proven", trial.new),
         _ => format!("every server of {} to be leaving, or `drainward promote`", trial.old),

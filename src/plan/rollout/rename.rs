@@ -2,15 +2,15 @@
 //! been deployed then, so the live version takes the new name, and no rollout starts.
 
 use super::super::member::Member;
-use super::super::memory::Head;
-use crate::model::{EndpointState, Label, Listing, Standing};
+use super::super::memory::BackendState;
+use crate::model::{EndpointState, Label, Listing, RolloutState};
 
 /// The name by which the planner knows a version that the source lists.
 pub(in crate::plan) fn present_name<'a>(renamed: &'a [(Label, Label)], listed: &'a Label) -> &'a Label {
     renamed.iter().find(|(former, _)| former == listed).map_or(listed, |(_, present)| present)
 }
 
-pub(in crate::plan) fn follow_renaming(head: &mut Head, listing: &Listing, members: &mut [Member<'_>]) {
+pub(in crate::plan) fn follow_renaming(head: &mut BackendState, listing: &Listing, members: &mut [Member<'_>]) {
     let Some(standing) = &mut head.rollout else { return };
     if let Some(name) = members.iter().filter_map(|member| new_name(member, standing, &head.renamed)).max().cloned() {
         let former = standing.live.clone();
@@ -30,7 +30,7 @@ pub(in crate::plan) fn follow_renaming(head: &mut Head, listing: &Listing, membe
     head.renamed.retain(|(former, _)| listed(former) || listing.endpoints().is_empty());
 }
 
-fn new_name<'a>(member: &Member<'a>, standing: &Standing, renamed: &[(Label, Label)]) -> Option<&'a Label> {
+fn new_name<'a>(member: &Member<'a>, standing: &RolloutState, renamed: &[(Label, Label)]) -> Option<&'a Label> {
     let notes = &member.record.notes;
     let endpoint = member.endpoint.filter(|endpoint| endpoint.state == EndpointState::Ready)?;
     let in_place = member.phase().takes_new_clients() && notes.cause.is_none() && notes.endpoint == endpoint.name;

@@ -2,7 +2,7 @@
 
 use super::super::member::{Intent, Member};
 use super::super::{Facts, Reason};
-use crate::model::{Label, Phase, Posture, Weight};
+use crate::model::{AdminSetting, Label, Phase, Weight};
 
 pub(in crate::plan) fn share_out(members: &mut [Member<'_>], share: u8, facts: &Facts<'_>) {
     let serving = members
@@ -13,7 +13,7 @@ pub(in crate::plan) fn share_out(members: &mut [Member<'_>], share: u8, facts: &
     new.retain(|member| member.intent == Intent::Serve);
     // A server that is DOWN takes no share. When it comes back, the least weight lets it take little until the next pass.
     for member in new.extract_if(.., |member| !member.seems_alive()) {
-        member.target = Posture::serving(Weight::MIN);
+        member.target = AdminSetting::serving(Weight::MIN);
     }
     old.retain(|member| member.seems_alive());
     if old.is_empty() || new.is_empty() {
@@ -26,9 +26,9 @@ pub(in crate::plan) fn share_out(members: &mut [Member<'_>], share: u8, facts: &
     }
     for (member, weight) in new.into_iter().zip(new_weights) {
         match Weight::new(weight.into()) {
-            Some(weight) => (member.target, member.reason) = (Posture::serving(weight), Reason::Canary(share)),
+            Some(weight) => (member.target, member.reason) = (AdminSetting::serving(weight), Reason::Canary(share)),
             // Even at weight 1 each, all of them would take more than the share.
-            None => member.set(Phase::Standby, Posture::DRAIN, Reason::Standby, facts),
+            None => member.set(Phase::Standby, AdminSetting::DRAIN, Reason::Standby, facts),
         }
     }
 }
@@ -63,7 +63,7 @@ fn apportion(weights: &[u16], total: f64) -> Vec<u16> {
 pub(super) fn actual(members: &[Member<'_>], version: &Label) -> f64 {
     let (mut own, mut all) = (0.0, 0.0);
     for member in members.iter().filter(|member| member.in_service() && member.seems_alive() && !member.is_backup()) {
-        let weight = member.server.map_or(0.0, |server| f64::from(server.posture.weight));
+        let weight = member.server.map_or(0.0, |server| f64::from(server.setting.weight));
         all += weight;
         own += if member.record.notes.version.as_ref() == Some(version) { weight } else { 0.0 };
     }

@@ -3,10 +3,10 @@
 use super::super::Facts;
 use super::super::member::Member;
 use super::versions::translate;
-use crate::model::{Label, Stage, Standing, Time, Trial, Verdict};
+use crate::model::{Label, RolloutState, Stage, Time, Trial, Verdict};
 
 pub(in crate::plan) fn promote(
-    standing: &mut Standing,
+    standing: &mut RolloutState,
     listed: impl Fn(&Label) -> bool,
     now: Time,
 ) -> Result<String, String> {
@@ -35,7 +35,7 @@ pub(in crate::plan) fn promote(
 }
 
 pub(in crate::plan) fn roll_back(
-    standing: &mut Standing,
+    standing: &mut RolloutState,
     present: impl Fn(&Label) -> bool,
     now: Time,
 ) -> Result<String, String> {
@@ -53,19 +53,19 @@ pub(in crate::plan) fn roll_back(
 }
 
 /// Rolls back the version on trial.
-pub(super) fn reject(standing: &mut Standing, why: Label, now: Time) {
+pub(super) fn reject(standing: &mut RolloutState, why: Label, now: Time) {
     if let Some(Trial { new, old, .. }) = standing.trial.clone() {
         decide(standing, new, old, false, why, now);
     }
 }
 
-fn decide(standing: &mut Standing, version: Label, over: Label, promoted: bool, why: Label, now: Time) {
+fn decide(standing: &mut RolloutState, version: Label, over: Label, promoted: bool, why: Label, now: Time) {
     // A peer's clock may be ahead, and this verdict still has to come after its one.
     let at = standing.verdict.as_ref().map_or(now, |last| now.max(Time(last.at.0.saturating_add(1))));
     apply(standing, Verdict { at, version, over, promoted, why }, now);
 }
 
-pub(super) fn follow_peers(standing: &mut Standing, members: &[Member<'_>], facts: &Facts<'_>) {
+pub(super) fn follow_peers(standing: &mut RolloutState, members: &[Member<'_>], facts: &Facts<'_>) {
     // At the same moment, a rollback wins.
     let order = |verdict: &Verdict| (verdict.at, !verdict.promoted);
     for peer in facts.peers.iter().filter_map(|peer| peer.backend) {
@@ -83,7 +83,7 @@ pub(super) fn follow_peers(standing: &mut Standing, members: &[Member<'_>], fact
     }
 }
 
-fn apply(standing: &mut Standing, verdict: Verdict, now: Time) {
+fn apply(standing: &mut RolloutState, verdict: Verdict, now: Time) {
     let version = &verdict.version;
     standing.superseded.retain(|superseded| superseded != version);
     if !verdict.promoted {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::super::Facts;
 use super::super::member::Member;
-use crate::model::{Label, PeerBackend, Phase, Stage, Standing};
+use crate::model::{Label, PeerBackend, Phase, RolloutState, Stage};
 
 /// The version of the servers that were there first, when the source gives none.
 const UNVERSIONED: &str = "(first)";
@@ -51,7 +51,7 @@ impl<'a> Versions<'_, 'a> {
 }
 
 /// Where the peers are; failing that, the version that has the traffic, or the most endpoints, or the first name.
-pub(super) fn first_standing(facts: &Facts<'_>, members: &mut [Member<'_>]) -> Option<Standing> {
+pub(super) fn first_standing(facts: &Facts<'_>, members: &mut [Member<'_>]) -> Option<RolloutState> {
     let peers = facts.peers.iter().filter_map(|peer| peer.backend);
     let latest =
         peers.filter_map(|peer| Some((peer, peer.rollout.as_ref()?))).max_by_key(|(_, standing)| standing.decided_at);
@@ -63,7 +63,7 @@ pub(super) fn first_standing(facts: &Facts<'_>, members: &mut [Member<'_>]) -> O
     }
     let mut scores: BTreeMap<Label, (u64, usize)> = BTreeMap::new();
     for member in members.iter().filter(|member| member.managed && !member.is_backup()) {
-        let weight = member.server.filter(|_| member.in_service()).map_or(0, |server| server.posture.weight);
+        let weight = member.server.filter(|_| member.in_service()).map_or(0, |server| server.setting.weight);
         let score =
             scores.entry(member.record.notes.version.clone().unwrap_or_else(|| UNVERSIONED.into())).or_default();
         *score = (score.0 + u64::from(weight), score.1 + usize::from(member.record.notes.cause.is_none()));
@@ -76,7 +76,7 @@ pub(super) fn first_standing(facts: &Facts<'_>, members: &mut [Member<'_>]) -> O
     superseded.sort();
     superseded.dedup();
     superseded.retain(|version| *version != live);
-    Some(Standing {
+    Some(RolloutState {
         decided_at: facts.now,
         live,
         previous: None,
@@ -88,7 +88,7 @@ pub(super) fn first_standing(facts: &Facts<'_>, members: &mut [Member<'_>]) -> O
 }
 
 /// Without a version from the source, the endpoints that are listed while all serving ones are leaving are the next one.
-pub(super) fn name_unversioned(standing: &Standing, members: &mut [Member<'_>]) {
+pub(super) fn name_unversioned(standing: &RolloutState, members: &mut [Member<'_>]) {
     let unnamed = |member: &Member<'_>| member.record.notes.version.is_none() && !member.is_backup();
     if !members.iter().any(unnamed) {
         return;

@@ -14,8 +14,8 @@ use self::nameservers::{Nameserver, Nameservers};
 use self::poller::Poller;
 use super::hosts::is_host_name;
 use super::{Feed, Interval, SourceError, Text, each_backend};
-use crate::config::Span;
 use crate::model::printable;
+use crate::syntax::Span;
 
 /// Records in DNS: either `srv`, or `host` and `port`.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

@@ -1,6 +1,6 @@
 //! What has to last: a yes from `wait --drained`, and everything across a reload.
 
-use drainward::internals::agent::Fleet;
+use drainward::internals::engine::Fleet;
 use drainward::internals::model::Phase;
 
 use super::Rule;

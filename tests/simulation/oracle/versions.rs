@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use drainward::internals::model::{Address, Label, Stage, Standing};
+use drainward::internals::model::{Address, Label, RolloutState, Stage};
 use serde::Deserialize;
 
 use super::Rule;
@@ -50,7 +50,7 @@ struct Difference {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 struct Head {
-    rollout: Option<Standing>,
+    rollout: Option<RolloutState>,
     #[serde(default)]
     renamed: Vec<(Label, Label)>,
 }
@@ -77,7 +77,7 @@ impl Decisions {
         }
     }
 
-    pub(super) fn standing(&self) -> Option<&Standing> {
+    pub(super) fn standing(&self) -> Option<&RolloutState> {
         self.head.rollout.as_ref()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use drainward::internals::agent::Fleet;
+use drainward::internals::engine::Fleet;
 
 use super::versions::{Decisions, Role};
 use crate::story::*;

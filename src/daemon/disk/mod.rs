@@ -1,0 +1,6 @@
+//! The files that the agent reads and writes.
+
+pub mod cfg_reader;
+pub mod plain_file;
+pub mod reserve;
+pub mod state_dir;

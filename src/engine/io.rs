@@ -1,0 +1,75 @@
+//! All the I/O of the agent's loop. The simulation puts a model of HAProxy and of the disk behind it.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::haproxy::{Command, OldLoad, ServerPath, SocketError};
+use crate::model::{Address, BackendName, Declarations, ServerName, Time};
+
+pub trait Io {
+    fn now(&self) -> Time;
+
+    /// Connects unless connected. Until `hang_up`, every exchange reaches the same HAProxy process.
+    fn exchange(&mut self, commands: &[Command]) -> impl Future<Output = Result<Vec<Bytes>, SocketError>>;
+
+    fn hang_up(&mut self);
+
+    /// The latest connection went through the master socket.
+    fn is_through_master(&self) -> bool {
+        false
+    }
+
+    /// What haproxy.cfg said when it was last read. Only the first call may wait for the disk.
+    fn declarations(&mut self, pid: u32, generation: u64) -> impl Future<Output = Arc<Declarations>>;
+
+    /// If this or `replace_state` fails, the saved state is left without its final newline, which marks it as behind.
+    fn append_state(&mut self, line: &[u8]) -> io::Result<()>;
+
+    fn replace_state(&mut self, whole: &[u8]) -> io::Result<()>;
+
+    fn read_file(&mut self, path: &Path) -> io::Result<Vec<u8>>;
+
+    /// Replaces the file at once. A `durable` one also survives a power cut whole.
+    fn write_file(&mut self, path: &Path, content: &[u8], durable: bool) -> io::Result<()>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OldWorkers {
+    /// There are none.
+    Gone,
+    /// The master socket shows all that they hold.
+    Holding(Vec<OldLoad>),
+    /// These processes still run, and what they hold cannot be seen.
+    Running(Vec<u32>),
+    /// Not even their pids can be seen.
+    Unseen,
+    /// The master socket does not answer.
+    Unreachable(String),
+}
+
+impl OldWorkers {
+    /// How many connections they are seen to hold to one server, on its own row or on those of its `trackers`.
+    pub fn connections_to(
+        &self,
+        backend: &BackendName,
+        name: Option<&ServerName>,
+        address: Option<Address>,
+        trackers: &[(ServerPath, ServerPath)],
+    ) -> u64 {
+        let Self::Holding(loads) = self else { return 0 };
+        let counts = |load: &&OldLoad| {
+            let same = match load.address.zip(address) {
+                Some((theirs, ours)) => theirs == ours,
+                None => name == Some(&load.target.server),
+            };
+            let tracks = |(tracker, tracked): &(ServerPath, ServerPath)| {
+                *tracker == load.target && name == Some(&tracked.server)
+            };
+            (load.target.backend == *backend && same) || trackers.iter().any(tracks)
+        };
+        loads.iter().filter(counts).fold(0, |sum, load| sum.saturating_add(load.connections))
+    }
+}

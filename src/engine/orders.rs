@@ -1,0 +1,185 @@
+//! A person's commands. The loop takes them one at a time, each against a fresh look at HAProxy.
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::backend::Depth;
+use crate::engine::{Engine, Io, Selection, Snapshot, Target};
+use crate::model::{BackendName, Phase, Time};
+use crate::plan::{Memory, Reason, ServerReport};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Order {
+    Drain {
+        targets: Vec<Target>,
+        force: bool,
+    },
+    Undrain {
+        targets: Vec<Target>,
+    },
+    /// Pauses (true) or resumes one backend, or all.
+    Pause(Option<BackendName>, bool),
+    Promote(BackendName),
+    RollBack(BackendName),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub changed: bool,
+    pub message: String,
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Rejection {
+    /// No such server or backend.
+    #[error("{0}")]
+    Unknown(String),
+    /// It may be admitted later.
+    #[error("{0}")]
+    NotNow(String),
+    #[error("{0}")]
+    Impossible(String),
+}
+
+impl Rejection {
+    pub fn unknown_target(targets: &[Target]) -> Self {
+        let targets = targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        Self::Unknown(format!("no server, endpoint or host is known as {targets}; `drainward status` lists them"))
+    }
+}
+
+impl Engine {
+    pub async fn take_order(&mut self, order: &Order, io: &mut impl Io) -> Result<Outcome, Rejection> {
+        // A pause must not wait for a pass, which could take the very step that it is meant to stop.
+        if !matches!(order, Order::Pause(..)) {
+            self.pass_over_all(io).await;
+        }
+        let now = io.now();
+        let snapshot = self.snapshot(now);
+        let state = |engine: &Self| engine.backends.values().map(|backend| backend.memory.orders()).collect::<Vec<_>>();
+        let before = state(self);
+        let message = match order {
+            Order::Pause(backend, paused) => self.pause(backend.as_ref(), *paused, &snapshot)?,
+            _ if !snapshot.is_connected() => return Err(Rejection::NotNow(snapshot.socket_error.unwrap_or_default())),
+            Order::Drain { targets, force } => self.drain(&snapshot, targets, *force, now)?,
+            Order::Undrain { targets } => self.undrain(&snapshot, targets, now)?,
+            Order::Promote(backend) => self.steer(backend, &snapshot, |memory| memory.promote(now))?,
+            Order::RollBack(backend) => self.steer(backend, &snapshot, |memory| memory.roll_back(now))?,
+        };
+        let changed = state(self) != before;
+        if changed {
+            tracing::info!("by command: {message}");
+        }
+        for backend in self.backends.values() {
+            self.store.note_backend(&backend.name, &backend.memory, backend.answer.as_ref());
+        }
+        self.store.rewrite(io);
+        self.pass_over_all(io).await;
+        Ok(Outcome { changed, message, warnings: self.store.fault.get().cloned().into_iter().collect() })
+    }
+
+    async fn pass_over_all(&mut self, io: &mut impl Io) {
+        self.backends
+            .change_all(|backend| (backend.due_at, backend.depth) = (Time(0), backend.depth.max(Depth::Watched)));
+        self.pass(io).await;
+    }
+
+    fn pause(&mut self, only: Option<&BackendName>, paused: bool, snapshot: &Snapshot) -> Result<String, Rejection> {
+        match only {
+            Some(backend) => snapshot.require(backend)?,
+            None => self.store.note_overall(|overall| overall.paused = paused),
+        }
+        self.backends.change_all(|backend| {
+            if only.is_none_or(|only| *only == backend.name) {
+                backend.memory.head.paused = paused;
+            }
+        });
+        let what = only.map_or("every backend".into(), ToString::to_string);
+        Ok(format!("{what} is {}", if paused { "paused" } else { "resumed" }))
+    }
+
+    fn drain(&mut self, snapshot: &Snapshot, targets: &[Target], force: bool, now: Time) -> Result<String, Rejection> {
+        let selections = movable(snapshot, targets)?;
+        for selection in selections.iter().filter(|_| !force) {
+            let Some(report) = &selection.view.report else { continue };
+            report.can_spare(&selection.servers).map_err(|left| {
+                Rejection::NotNow(format!(
+                    "draining {} would leave {left} proven, below the floor of {}; wait for another server with --wait, or use --force",
+                    names(std::slice::from_ref(selection)),
+                    report.capacity.floor,
+                ))
+            })?;
+        }
+        self.for_each_server(&selections, |memory, server| memory.drain(server.record, force, now));
+        Ok(format!("drain {}", names(&selections)))
+    }
+
+    fn undrain(&mut self, snapshot: &Snapshot, targets: &[Target], now: Time) -> Result<String, Rejection> {
+        let selections = movable(snapshot, targets)?;
+        self.for_each_server(&selections, |memory, server| {
+            if server.drained || server.phase == Phase::Manual {
+                memory.undrain(server.record, now);
+            }
+        });
+        Ok(format!("undrain {}", names(&selections)))
+    }
+
+    fn for_each_server(&mut self, selections: &[Selection<'_>], mut change: impl FnMut(&mut Memory, &ServerReport)) {
+        for selection in selections {
+            if let Some(mut backend) = self.backends.get_mut(selection.backend) {
+                selection.servers.iter().for_each(|server| change(&mut backend.memory, server));
+            }
+        }
+    }
+
+    fn steer(
+        &mut self,
+        backend: &BackendName,
+        snapshot: &Snapshot,
+        decide: impl FnOnce(&mut Memory) -> Result<String, String>,
+    ) -> Result<String, Rejection> {
+        snapshot.require(backend)?;
+        let Some(mut managed) = self.backends.get_mut(backend).filter(|managed| !managed.memory.head.paused) else {
+            return Err(paused(backend));
+        };
+        let said = |text: String| format!("{backend}: {text}");
+        decide(&mut managed.memory).map(said).map_err(|why| Rejection::Impossible(said(why)))
+    }
+}
+
+fn paused(backend: &BackendName) -> Rejection {
+    Rejection::NotNow(format!("{backend} is paused; `drainward resume` lets it change again"))
+}
+
+/// The servers that `targets` name, if every one of them can be moved now.
+fn movable<'a>(snapshot: &'a Snapshot, targets: &[Target]) -> Result<Vec<Selection<'a>>, Rejection> {
+    let mut selections = snapshot.select(targets)?;
+    selections.retain(|selection| !selection.servers.is_empty());
+    for Selection { backend, view, servers, .. } in &selections {
+        match &view.report {
+            Some(report) if report.paused => return Err(paused(backend)),
+            Some(report) if report.answered => {}
+            _ => {
+                return Err(Rejection::NotNow(format!(
+                    "the source of {backend} has not answered yet, so its floor is unknown"
+                )));
+            }
+        }
+        if let Some(ServerReport { name: Some(name), reason, .. }) = servers.iter().find(|server| server.ignored) {
+            let why = match reason {
+                Reason::SharesName => "is the name of several servers; give each its own name first",
+                _ => "matches `ignore`; take it out of that list first",
+            };
+            return Err(Rejection::Impossible(format!("{backend}/{name} {why}")));
+        }
+    }
+    if selections.is_empty() { Err(Rejection::unknown_target(targets)) } else { Ok(selections) }
+}
+
+fn names(selections: &[Selection<'_>]) -> String {
+    let named = selections
+        .iter()
+        .flat_map(|selection| selection.servers.iter().map(|server| server.shown_in(selection.backend)));
+    named.collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,4 @@
+//! What the agent keeps on disk: its own state, and the files from which a reloaded HAProxy starts.
+
+pub mod reload_files;
+pub mod store;

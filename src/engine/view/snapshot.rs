@@ -1,0 +1,113 @@
+//! What the agent knows, as the API reads it. The loop publishes a new snapshot after each pass.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::engine::OldWorkers;
+use crate::haproxy::{Info, ServerPath};
+use crate::model::{BackendName, Declarations, Destination, Label, Listing, Peer, PeerBackend, Time};
+use crate::plan::{Report, ServerReport};
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub taken_at: Time,
+    /// The HAProxy process that answered last.
+    pub process: Option<Info>,
+    /// Why it cannot be asked now.
+    pub socket_error: Option<String>,
+    pub old_workers: OldWorkers,
+    pub backends: Arc<BTreeMap<BackendName, Arc<BackendView>>>,
+    /// The servers of the backends that the config leaves out, as fresh as any view's ticket.
+    pub unmanaged: Arc<Vec<(ServerPath, Destination)>>,
+    pub declarations: Arc<Declarations>,
+    /// The first fill is over.
+    pub ready: bool,
+    /// Why a reload would not find the servers as they are.
+    pub files_error: Option<String>,
+    pub state_error: Option<String>,
+    pub fleet: Arc<Fleet>,
+}
+
+impl Snapshot {
+    pub fn is_connected(&self) -> bool {
+        self.process.is_some() && self.socket_error.is_none()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct BackendView {
+    /// Absent until HAProxy has been asked, and while it has no such backend.
+    pub report: Option<Arc<Report>>,
+    pub missing: bool,
+    pub source: Option<SourceView>,
+    pub listing: Option<Arc<Listing>>,
+    pub warnings: Vec<String>,
+    /// The servers that were removed last, whose names a `wait` may still use.
+    pub removed: Arc<VecDeque<ServerReport>>,
+    /// Each server that tracks one of this backend, with the one that it tracks.
+    pub trackers: Arc<Vec<(ServerPath, ServerPath)>>,
+    pub looked_at: Time,
+    /// The report, and what the snapshot says of old workers and other backends, are newer than this ticket.
+    pub ticket: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct SourceView {
+    pub kind: &'static str,
+    pub error: Option<String>,
+    /// When it last answered in this run.
+    pub answered_at: Option<Time>,
+}
+
+/// The other agents.
+#[derive(Clone, Debug)]
+pub struct Fleet {
+    /// Each has answered or failed at least once.
+    pub asked: bool,
+    pub peers: Vec<PeerView>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PeerView {
+    pub name: Label,
+    pub answer: Result<Arc<BTreeMap<BackendName, PeerBackend>>, String>,
+    pub asked_at: Time,
+    /// It has been silent for longer than `peer_timeout`.
+    pub given_up: bool,
+}
+
+/// An answer older than this is as good as none.
+const STALE: Duration = Duration::from_secs(5);
+
+impl Fleet {
+    pub fn alone() -> Self {
+        Self { asked: true, peers: Vec::new() }
+    }
+
+    /// The peers that have a say.
+    pub fn counted(&self) -> impl Iterator<Item = &PeerView> {
+        self.peers.iter().filter(|peer| !peer.given_up)
+    }
+
+    pub fn on(&self, backend: &BackendName, now: Time) -> Vec<Peer<'_>> {
+        static NOT_THERE: PeerBackend =
+            PeerBackend { age_ms: 0, servers: Vec::new(), by_name: Vec::new(), rollout: None };
+        let on_backend = self.counted().map(|peer| {
+            let age = now.since(peer.asked_at);
+            let backends = peer.answer.as_ref().ok().filter(|_| age < STALE);
+            Peer {
+                name: &peer.name,
+                backend: backends.map(|backends| backends.get(backend).unwrap_or(&NOT_THERE)),
+                age,
+            }
+        });
+        on_backend.collect()
+    }
+}
+
+impl SourceView {
+    pub fn is_ok(&self) -> bool {
+        self.error.is_none() && self.answered_at.is_some()
+    }
+}

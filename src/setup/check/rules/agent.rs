@@ -1,0 +1,109 @@
+//! What concerns no one backend: HAProxy's process, the master socket, files and peers.
+
+use std::io::ErrorKind;
+
+use crate::config::{Pattern, PeerAddress};
+use crate::setup::check::evidence::{Evidence, Unwritable};
+use crate::setup::check::finding::some_of;
+use crate::setup::check::{Finding, Level};
+
+pub fn judge(evidence: &Evidence) -> Vec<Finding> {
+    let (config, live) = (&evidence.config, &evidence.live);
+    let answers = format!("HAProxy {} answers on {} with level admin", live.info.version.text, config.socket);
+    let saved_state = live.state_problem.as_ref().map(|problem| {
+        Finding::warning("saved-state", format!("the saved state in {} {problem}", config.state_dir.display()))
+            .fix("run `check` as the agent's user; a damaged state needs nothing, as the agent goes on from what HAProxy has")
+    });
+    let single = [Some(Finding::ok("socket", answers)), processes(evidence), master(evidence), saved_state];
+    let mut findings: Vec<Finding> = single.into_iter().flatten().collect();
+    findings.extend(haproxy_cfg(evidence));
+    findings.extend(evidence.unwritable.iter().map(unwritable));
+    findings.extend(peers(evidence));
+    findings.extend(idle_globs(evidence));
+    findings
+}
+
+fn processes(evidence: &Evidence) -> Option<Finding> {
+    let count = evidence.live.info.processes;
+    (count > 1).then(|| {
+        Finding::error("nbproc", format!("HAProxy runs {count} processes, and a command reaches only one of them"))
+            .fix(format!("replace `nbproc {count}` with `nbthread {count}`"))
+            .at(evidence.cfg.as_ref().ok().and_then(|cfg| cfg.global("nbproc").last()))
+    })
+}
+
+fn master(evidence: &Evidence) -> Option<Finding> {
+    match &evidence.master {
+        Some(Ok(())) => Some(Finding::ok("master-socket", "the master socket answers")),
+        Some(Err(why)) => Some(Finding::relayed(Level::Error, "master-socket", why)),
+        None => evidence.launch.is_none().then(|| {
+            let why = "HAProxy's processes are not visible from here, so after a reload `wait --drained` cannot see \
+                the requests that old workers still hold";
+            Finding::warning("master-socket", why).fix("start HAProxy with `-W -S PATH`, and set `master_socket` to it")
+        }),
+    }
+}
+
+fn haproxy_cfg(evidence: &Evidence) -> Vec<Finding> {
+    let cfg = match &evidence.cfg {
+        Ok(cfg) => cfg,
+        Err(why) => {
+            let what = "check ports, `on-marked-down`, `option persist`, `option redispatch`, `default-server`, cookie \
+                modes, `hash-type`, stick rules and what a reload loads";
+            let message = format!("haproxy.cfg was not read ({why}), and the socket does not show {what}");
+            return vec![Finding::unseen("haproxy-config", message).fix("add --haproxy-config FILE")];
+        }
+    };
+    let read = some_of(cfg.files.iter().map(|file| file.display()));
+    let edited = some_of(evidence.edited.iter().map(|file| file.display())).map(|files| {
+        Finding::unseen("haproxy-config", format!("HAProxy may run an older config: {files} changed after it started"))
+            .fix("reload HAProxy, and check again")
+    });
+    let condition = cfg.condition.as_ref().map(|line| {
+        Finding::unseen("haproxy-config", "conditions are not evaluated: every branch is taken to apply").at(line)
+    });
+    let read = read.map(|files| Finding::ok("haproxy-config", format!("read {files}")));
+    [read, edited, condition].into_iter().flatten().collect()
+}
+
+fn unwritable(Unwritable { key, folder, error }: &Unwritable) -> Finding {
+    let message = format!("cannot write in {}, for `{key}`: {error}", folder.display());
+    match error.kind() {
+        ErrorKind::PermissionDenied => Finding::warning("folder", message)
+            .fix("run `check` as the agent's user; if this is that user, give it the folder"),
+        _ => Finding::error("folder", message).fix(format!("make the folder, or set `{key}` to a path in another")),
+    }
+}
+
+fn peers(evidence: &Evidence) -> Vec<Finding> {
+    let config = &evidence.config;
+    let answers = evidence.live.fleet.peers.iter().map(|peer| match &peer.answer {
+        Ok(_) => Finding::ok("peer", format!("peer {} answers", peer.name)),
+        Err(why) => {
+            Finding::error("peer", format!("peer {} cannot be asked, which holds up every drain: {why}", peer.name))
+                .fix("start its agent, with a `listen` address that this machine can reach, or take it out of `peers`")
+        }
+    });
+    let is_remote = |peer: &PeerAddress| {
+        let (PeerAddress::One(address) | PeerAddress::All(address)) = peer;
+        !["127.", "[::1]", "localhost:"].iter().any(|local| address.starts_with(local))
+    };
+    let unreachable = match config.listen {
+        None => !config.peers.is_empty(),
+        Some(address) => address.ip().is_loopback() && config.peers.iter().any(is_remote),
+    };
+    let listen = unreachable.then(|| {
+        Finding::error("listen", "the peers cannot ask this agent, since it does not listen where they can reach it")
+            .fix("set `listen = \"0.0.0.0:9180\"`, or this machine's address")
+    });
+    answers.chain(listen).collect()
+}
+
+fn idle_globs(evidence: &Evidence) -> impl Iterator<Item = Finding> {
+    let globs = evidence.config.tables.iter().filter(|table| matches!(table.pattern, Pattern::Glob(_)));
+    let idle = globs.filter(|table| !evidence.live.backends.iter().any(|it| it.config.pattern == table.pattern));
+    idle.map(|table| {
+        Finding::warning("backend", format!("[backend.\"{}\"] applies to no backend at present", table.pattern))
+            .fix("correct the glob, unless its backends are still to come")
+    })
+}
