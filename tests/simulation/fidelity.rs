@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use drainward::internals::haproxy::{
-    Command, Loader, STATE_FILE_HEADER, StateLine, Target, parse_info, parse_servers, parse_spot_check, parse_stat,
+    Command, Loader, STATE_FILE_HEADER, StateLine, ServerPath, parse_info, parse_servers, parse_spot_check, parse_stat,
 };
 use drainward::internals::model::{Admin, AdminSetting, Keep, Server, StartWarnings, Weight};
 use drainward_rig::{App, Haproxy, PATIENCE, STICKY, Version, each_haproxy, free_address};
@@ -115,8 +115,8 @@ fn reading(mut ask: impl FnMut(&str) -> String) -> Vec<String> {
     lines
 }
 
-fn any_target(rng: &mut Rng, servers: &[Server]) -> Target {
-    Target { backend: web(), server: rng.choice(servers).unwrap().name.clone() }
+fn any_target(rng: &mut Rng, servers: &[Server]) -> ServerPath {
+    ServerPath { backend: web(), server: rng.choice(servers).unwrap().name.clone() }
 }
 
 fn any_state(rng: &mut Rng) -> Admin {
@@ -154,7 +154,7 @@ fn commands_and_state_files_have_the_same_effect(version: Version) {
             9 if target.server.as_str().starts_with("dw-") => Command::Delete(target),
             10 => {
                 let address = address.to_string().parse().unwrap();
-                let target = Target { backend: web(), server: Server::added_name(address) };
+                let target = ServerPath { backend: web(), server: Server::added_name(address) };
                 Command::Add {
                     target,
                     address,
@@ -175,7 +175,7 @@ fn checks_come_to_the_same_end(version: Version) {
     let mut pair = Pair::start(version, "check inter 20ms rise 2 fall 3", app.address());
     let (mut rng, mut healthy) = (Rng::with_seed(2), true);
     for name in ["s1", "s2"] {
-        pair.send(&Command::SetAddress(Target { backend: web(), server: name.parse().unwrap() }, app.address()));
+        pair.send(&Command::SetAddress(ServerPath { backend: web(), server: name.parse().unwrap() }, app.address()));
     }
     for _ in 0..40 {
         for server in pair.model.servers.iter_mut().filter(|server| server.is_being_checked()) {
