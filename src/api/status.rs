@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{BackendView, Snapshot};
-use crate::model::{Address, BackendName, Counters, Label, Mode, Phase, ServerName, Stage, Time};
-use crate::plan::{Capacity, RolloutReport, ServerReport, rate};
+use crate::model::{Address, BackendName, Capacity, Counters, Label, Mode, Phase, ServerName, Stage, Time};
+use crate::plan::{RolloutReport, ServerReport, rate};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Machine, OldWorkers, Rejection, Selection, Snapshot, Target};
-use crate::model::{BackendName, Bypass, Destination, EndpointState, Phase};
-use crate::plan::{Reason, ServerReport, Wait, counted};
+use crate::model::{BackendName, Bypass, Destination, EndpointState, Phase, counted};
+use crate::plan::{Reason, ServerReport, Wait};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Goal {

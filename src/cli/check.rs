@@ -8,7 +8,7 @@ use super::setup::Setup;
 use super::{Failure, say, say_json};
 use crate::config::Config;
 use crate::haproxy::cfg::{self as haproxy_cfg, HaproxyCfg};
-use crate::plan::counted;
+use crate::model::counted;
 use crate::setup::check::{Finding, Level, check};
 
 #[derive(Debug, Args)]

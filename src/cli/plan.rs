@@ -12,8 +12,8 @@ use super::{Failure, say, say_json};
 use crate::api::status::Backend;
 use crate::clock::now;
 use crate::daemon::{Preview, inspect};
-use crate::model::{Admin, Phase, Server};
-use crate::plan::{RecordId, ServerReport, Step, counted};
+use crate::model::{Admin, Phase, Server, counted};
+use crate::plan::{RecordId, ServerReport, Step};
 
 #[derive(Debug, Args)]
 pub(super) struct Plan {

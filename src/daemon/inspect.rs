@@ -73,7 +73,7 @@ pub async fn inspect(config: Arc<Config>) -> Result<Inspection, String> {
     for name in &shown {
         let Some(mut managed) = engine.backends.remove(name) else { continue };
         let found = found.remove(name).flatten();
-        let remembered = !managed.memory.records.is_empty();
+        let remembered = managed.memory.records().len() > 0;
         let mut steps: Vec<Step> = Vec::new();
         if let Some(backend) = &found {
             let memory = managed.memory.clone();

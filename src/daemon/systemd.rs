@@ -11,8 +11,7 @@ use std::time::{Duration, Instant};
 use sd_notify::NotifyState;
 
 use crate::engine::Snapshot;
-use crate::model::Phase;
-use crate::plan::counted;
+use crate::model::{Phase, counted};
 
 /// The status line counts every server, which is too much for each pass. At rest the next pass is a second away.
 const STATUS_LASTS: Duration = Duration::from_millis(200);

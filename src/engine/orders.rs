@@ -92,7 +92,7 @@ impl Engine {
         }
         self.backends.change_all(|backend| {
             if only.is_none_or(|only| *only == backend.name) {
-                backend.memory.head.paused = paused;
+                backend.memory.state.paused = paused;
             }
         });
         let what = only.map_or("every backend".into(), ToString::to_string);
@@ -140,7 +140,7 @@ impl Engine {
         decide: impl FnOnce(&mut Memory) -> Result<String, String>,
     ) -> Result<String, Rejection> {
         snapshot.require(backend)?;
-        let Some(mut managed) = self.backends.get_mut(backend).filter(|managed| !managed.memory.head.paused) else {
+        let Some(mut managed) = self.backends.get_mut(backend).filter(|managed| !managed.memory.state.paused) else {
             return Err(paused(backend));
         };
         let said = |text: String| format!("{backend}: {text}");

@@ -5,13 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::contact::Contact;
-use super::old_workers::Inquiry;
-use super::old_workers::{Answer, Question};
+use super::old_workers::{Answer, Inquiry, Question};
 use super::pass::census::Census;
 use crate::api::Metrics;
 use crate::config::{Config, Pattern};
-use crate::engine::backend::Backends;
-use crate::engine::backend::{Depth, ManagedBackend};
+use crate::engine::backend::{Backends, Depth, ManagedBackend};
 use crate::engine::saved::reload_files::{Context, ReloadFiles};
 use crate::engine::saved::store::{Loaded, SavedBackend, Store};
 use crate::engine::view::{BackendView, Fleet, Snapshot};
@@ -121,11 +119,9 @@ impl Engine {
         for name in named.chain(self.catalog.backends.keys()).collect::<BTreeSet<_>>() {
             let Some(table) = self.config.table_for(name) else { continue };
             let mut backend = before.remove(name).unwrap_or_else(|| {
-                let saved = self.store.backend(name).cloned().unwrap_or_else(|| {
-                    let mut fresh = SavedBackend::default();
-                    fresh.memory.head.paused = self.store.overall().paused;
-                    fresh
-                });
+                let mut fresh = SavedBackend::default();
+                fresh.state.paused = self.store.overall().paused;
+                let saved = self.store.backend(name).unwrap_or(&fresh);
                 let mut backend = ManagedBackend::new(name.clone(), table.clone(), saved);
                 backend.tickets.0 = self.ticket;
                 backend

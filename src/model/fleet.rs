@@ -6,6 +6,29 @@ use serde::{Deserialize, Serialize};
 
 use super::{Address, Label, Phase, ServerName, Time};
 
+/// The other agents, as far as one backend is concerned.
+#[derive(Clone, Copy, Debug)]
+pub enum Peers<'a> {
+    NotAskedYet,
+    /// Each has answered or failed at least once.
+    Known(&'a [Peer<'a>]),
+}
+
+impl<'a> Peers<'a> {
+    pub fn are_known(self) -> bool {
+        matches!(self, Self::Known(_))
+    }
+
+    /// What those say that can be asked.
+    pub fn answers(self) -> impl Iterator<Item = &'a PeerBackend> {
+        let peers = match self {
+            Self::NotAskedYet => &[],
+            Self::Known(peers) => peers,
+        };
+        peers.iter().filter_map(|peer| peer.backend)
+    }
+}
+
 /// Another agent, as far as one backend is concerned.
 #[derive(Clone, Copy, Debug)]
 pub struct Peer<'a> {
@@ -88,7 +111,8 @@ pub struct Trial {
     /// It goes live as soon as it meets the floor.
     pub promoted: bool,
     /// A person promoted it after a rollback, so its errors do not roll it back again.
-    pub pardoned: bool,
+    #[serde(rename = "pardoned")]
+    pub errors_accepted: bool,
 }
 
 /// A rollout's place. It is stored, and a fresh agent starts from that of its peers.

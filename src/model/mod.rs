@@ -2,6 +2,7 @@
 
 mod address;
 mod bypass;
+mod capacity;
 mod declarations;
 mod endpoint;
 mod finder;
@@ -15,15 +16,16 @@ mod time;
 
 pub use address::{Address, AddressError, Destination};
 pub use bypass::Bypass;
+pub use capacity::Capacity;
 pub use declarations::{Declarations, DeclaredBackend, DeclaredPort, DeclaredServer, StartWarnings, Template};
 pub use endpoint::{Endpoint, EndpointState, Listing, Probe, Weight};
 pub use finder::Finder;
-pub use fleet::{Peer, PeerBackend, PeerServer, PeerServerByName, RolloutState, Stage, Trial, Verdict};
-pub use phase::{Cause, Phase};
+pub use fleet::{Peer, PeerBackend, PeerServer, PeerServerByName, Peers, RolloutState, Stage, Trial, Verdict};
+pub use phase::{Cause, Ending, Phase};
 pub use policy::{DrainChecks, MinCapacity, Mode, Percent, Policy, RolloutPolicy, Strategy};
 pub use server::{
     Admin, AdminSetting, Backend, Check, Counters, Health, Load, Origin, Server, Sight, SlotLoss, SpotCheck,
 };
 pub use step::{Action, Change, Keep};
-pub use text::{BackendName, Label, ServerName, error_chain, printable, root_cause};
+pub use text::{BackendName, Label, ServerName, counted, error_chain, printable, root_cause};
 pub use time::{Time, format_duration};

@@ -68,3 +68,26 @@ impl fmt::Display for Cause {
         })
     }
 }
+
+/// Why a drain ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Idle,
+    TimedOut,
+    Dead,
+    NeverServed,
+    SlotNeeded,
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Idle => "its sessions are over",
+            Self::TimedOut => "drain_timeout has passed",
+            Self::Dead => "it is DOWN",
+            Self::NeverServed => "it was not proven",
+            Self::SlotNeeded => "its drain is over, and its slot is needed",
+        })
+    }
+}

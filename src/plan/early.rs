@@ -1,11 +1,18 @@
 //! Drains that need not wait for a large backend to be read in full.
 //!
-//! They are planned from the last reading, and taken only if a glimpse shows that the floor is met whatever else has
+//! They are planned from the last reading, and taken only if a spot check shows that the floor is met whatever else has
 //! changed. A full plan follows at once.
 
-use super::member::Member;
-use super::{Facts, Memory, Record, Report, Step, decide};
-use crate::model::{Action, Admin, EndpointState, Listing, Phase, Server, ServerName, SpotCheck};
+use super::backend::memory::Memory;
+use super::backend::roster::Roster;
+use super::decide;
+use super::facts::Facts;
+use super::report::Report;
+use super::server::life::Aim;
+use super::server::member::Member;
+use super::server::record::Record;
+use super::server::step::Step;
+use crate::model::{Action, Admin, EndpointState, Listing, Server, ServerName, SpotCheck};
 
 #[derive(Debug)]
 pub struct EarlyDrains {
@@ -21,7 +28,7 @@ struct Drain {
     record: Record,
 }
 
-/// The servers that [`early_drains`] will need a glimpse of, found without a plan.
+/// The servers of which [`early_drains`] will need a spot check, found without a plan.
 pub fn newly_leaving<'a>(report: &'a Report, listing: &'a Listing) -> impl Iterator<Item = &'a ServerName> {
     let mut next = 0;
     let mut is_ready = move |address| {
@@ -34,7 +41,9 @@ pub fn newly_leaving<'a>(report: &'a Report, listing: &'a Listing) -> impl Itera
 
 /// For a backend under `rolling`. `facts.backend` is the reading that `memory` was last planned from, with no step since.
 pub fn early_drains(facts: &Facts<'_>, memory: &Memory) -> Option<EarlyDrains> {
-    let (roster, capacity, steps) = decide(facts, &mut memory.clone());
+    let mut memory = memory.clone();
+    let mut roster = Roster::observe(facts, &mut memory);
+    let (capacity, steps) = decide(facts, &mut roster);
     let servers = || facts.backend.servers.iter();
     let occupied = servers().filter(|server| !server.is_empty_slot()).count();
     let usable_needed = (capacity.floor + occupied).saturating_sub(capacity.proven);
@@ -55,24 +64,24 @@ pub fn early_drains(facts: &Facts<'_>, memory: &Memory) -> Option<EarlyDrains> {
 }
 
 fn is_plain_drain(member: &Member<'_>, step: &Step) -> bool {
-    member.phase() == Phase::Draining
-        && matches!(step.action, Action::Change(change) if change.admin == Some(Admin::Drain) && change.health.is_none())
+    let Action::Change(change) = step.action else { return false };
+    member.aim == Some(Aim::Draining) && change.admin == Some(Admin::Drain) && change.health.is_none()
 }
 
 impl EarlyDrains {
     /// Returns all the steps, noted in `memory`, or none.
-    pub fn confirm(self, glimpses: &[SpotCheck], memory: &mut Memory) -> Vec<Step> {
+    pub fn confirm(self, checks: &[SpotCheck], memory: &mut Memory) -> Vec<Step> {
         // A drain would put back a server that a person has since put in `maint`.
         let is_as_it_was = |Drain { server, .. }: &Drain| {
             let expected = (&server.name, server.address, Some(server.setting.weight));
-            glimpses.iter().any(|glimpse| (&glimpse.name, glimpse.address, glimpse.serving_weight) == expected)
+            checks.iter().any(|check| (&check.name, check.address, check.serving_weight) == expected)
         };
-        let floor_is_met = glimpses.iter().all(|glimpse| glimpse.usable_in_backend >= self.usable_needed);
+        let floor_is_met = checks.iter().all(|check| check.usable_in_backend >= self.usable_needed);
         if !floor_is_met || !self.drains.iter().all(is_as_it_was) {
             return Vec::new();
         }
         let note = |Drain { step, record, .. }| {
-            *memory.record(step.record)? = record;
+            memory.entry(step.record)?.record = record;
             Some(step)
         };
         self.drains.into_iter().filter_map(note).collect()

@@ -1,100 +1,36 @@
 //! The planner: from what HAProxy has, what the source wants and what it remembers, to steps with their reasons.
 //!
 //! It does no I/O and reads no clock. Any call may be the first after a crash, so it never assumes that a step of an
-//! earlier call took place: it looks.
+//! earlier call took place: it looks. `server/life.rs` is the place to start reading.
 
-mod capacity;
+mod backend;
 mod early;
-mod intent;
-mod member;
-mod memory;
-mod new_backend;
-mod observe;
-mod orders;
-mod phases;
-mod place;
+mod facts;
 mod reason;
 mod report;
-mod retire;
-mod rollout;
-mod steps;
-mod vitals;
+mod server;
+mod warning;
 
-use std::collections::BTreeMap;
-
-pub use capacity::Capacity;
+pub use backend::memory::Memory;
+pub use backend::rollout::RolloutReport;
+pub use backend::state::BackendState;
+pub use backend::tally::rate;
 pub use early::{EarlyDrains, early_drains, newly_leaving};
-pub use memory::{BackendState, Memory, Record, RecordId};
-pub use reason::{Reason, Wait, Warning, counted};
-pub use report::{Pace, Report, ServerReport};
-pub use rollout::{RolloutReport, rate};
+pub use facts::{Facts, Wanted};
+pub use reason::{Joining, Reason, Wait};
+pub use report::Report;
+pub use report::pace::Pace;
+pub use report::server::ServerReport;
+pub use server::record::{Record, RecordId};
+pub use server::step::Step;
+pub use warning::Warning;
 
-use crate::model::{Action, Address, Backend, Listing, Mode, Origin, Peer, Policy, Server, ServerName, Time};
+use backend::roster::Roster;
+use backend::{capacity, choose, placement, rollout};
+use server::step;
+use server::weight::Weights;
 
-/// Which servers a backend should have.
-#[derive(Clone, Copy, Debug)]
-pub enum Wanted<'a> {
-    /// There is no source: the declared servers, all ready.
-    Declared,
-    /// The source has never answered.
-    Unknown,
-    Listed(&'a Listing),
-}
-
-/// All that is known of one backend at one moment.
-#[derive(Clone, Copy, Debug)]
-pub struct Facts<'a> {
-    pub now: Time,
-    /// Changes when HAProxy's process does.
-    pub generation: u64,
-    pub policy: &'a Policy,
-    pub backend: &'a Backend,
-    pub wanted: Wanted<'a>,
-    /// The latest outcome of each probe that the previous plan asked for.
-    pub probed: &'a BTreeMap<Address, bool>,
-    pub peers: &'a [Peer<'a>],
-    /// Each peer has answered or failed at least once.
-    pub peers_asked: bool,
-}
-
-impl Facts<'_> {
-    /// The way in, with `auto` resolved.
-    pub fn mode(&self) -> Mode {
-        match self.policy.mode {
-            Mode::Auto if matches!(self.wanted, Wanted::Declared) => Mode::Declared,
-            Mode::Auto if self.backend.servers.iter().any(|server| server.origin == Origin::Slot) => Mode::Slots,
-            Mode::Auto if self.backend.can_add_servers => Mode::Dynamic,
-            Mode::Auto => Mode::Declared,
-            chosen => chosen,
-        }
-    }
-
-    fn listing(&self) -> Option<&Listing> {
-        match self.wanted {
-            Wanted::Listed(listing) => Some(listing),
-            Wanted::Declared | Wanted::Unknown => None,
-        }
-    }
-
-    /// Whether the agent's own latest probe of this server passed.
-    fn probe_of(&self, server: &Server) -> Option<bool> {
-        self.probed.get(&server.address?).copied()
-    }
-
-    /// An answer that may as well be a fault of the source as the truth.
-    fn doubts_empty_answer(&self) -> bool {
-        !self.policy.allow_empty && self.listing().is_some_and(|listing| listing.endpoints().is_empty())
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Step {
-    pub record: RecordId,
-    pub server: ServerName,
-    pub address: Option<Address>,
-    pub action: Action,
-    pub reason: Reason,
-}
+use crate::model::Capacity;
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -106,29 +42,24 @@ pub struct Plan {
 
 /// Plans one backend. `memory` comes back with the steps noted in it, and has to be saved before they are taken.
 pub fn plan(facts: &Facts<'_>, memory: &mut Memory) -> Plan {
-    let (roster, capacity, steps) = decide(facts, memory);
-    let report = report::describe(facts, &memory.head, &roster, capacity);
-    memory.records = roster.into_records(facts);
+    let mut roster = Roster::observe(facts, memory);
+    let (capacity, steps) = decide(facts, &mut roster);
+    let report = Report::of(facts, &roster, capacity);
+    let spent = roster.into_spent_records(facts);
+    memory.forget(&spent);
     Plan { steps, report }
 }
 
-/// Moves the records out of `memory` and into the roster.
-fn decide<'a>(facts: &Facts<'a>, memory: &mut Memory) -> (member::Roster<'a>, Capacity, Vec<Step>) {
-    let mut roster = observe::roster(facts, memory);
-    let head = &mut memory.head;
-    let answered = !matches!(facts.wanted, Wanted::Unknown);
-    let acting = answered && !head.paused;
-
-    if answered {
-        intent::read_source(facts, head, &mut roster);
+fn decide(facts: &Facts<'_>, roster: &mut Roster<'_>) -> (Capacity, Vec<Step>) {
+    let acting = facts.has_answer() && !roster.state.paused;
+    let shift = rollout::advance(facts, roster.state, &mut roster.members, acting);
+    let capacity = capacity::measure(facts, roster.state, &mut roster.members);
+    if !acting {
+        roster.members.iter_mut().for_each(step::abandon_unless_begun);
+        return (capacity, Vec::new());
     }
-    let shift = rollout::advance(facts, head, &mut roster.members, acting);
-    let capacity = capacity::measure(facts, head, &mut roster.members);
-    let mut steps: Vec<Step> = Vec::new();
-    if acting {
-        phases::choose(facts, head, &mut roster, &capacity, shift);
-        place::assign(facts, head, &mut roster);
-        steps = steps::derive(facts, &mut roster.members);
-    }
-    (roster, capacity, steps)
+    let weights = Weights::new(facts, roster.state.fixed_weights);
+    choose::aims(facts, roster, capacity, &weights, shift);
+    placement::assign(facts, roster, &weights);
+    (capacity, step::derive(facts, &mut roster.members))
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use bytes::{Bytes, BytesMut};
 use drainward::internals::haproxy::{self, Command, ReplyCodec, ServerPath};
-use drainward::internals::model::{Address, Backend, Policy, Time};
+use drainward::internals::model::{Address, Backend, Peers, Policy, Time};
 use drainward::internals::plan::{self, Facts, Wanted};
 use drainward::internals::{config, engine, source};
 use tokio_util::codec::Decoder;
@@ -60,7 +60,7 @@ pub fn state(bytes: &[u8]) {
     let loaded = engine::load_state(bytes);
     assert_plain(loaded.problem);
     let backend = Backend { can_add_servers: true, sticky: true, ..Backend::default() };
-    for mut saved in loaded.backends.into_values() {
+    for saved in loaded.backends.into_values() {
         let strategy = drainward::internals::model::Strategy::Canary;
         let facts = Facts {
             now: Time(1_800_000_000_000),
@@ -69,9 +69,8 @@ pub fn state(bytes: &[u8]) {
             backend: &backend,
             wanted: saved.answer.as_ref().map_or(Wanted::Declared, |(_, listing)| Wanted::Listed(listing)),
             probed: &Default::default(),
-            peers: &[],
-            peers_asked: true,
+            peers: Peers::Known(&[]),
         };
-        plan::plan(&facts, &mut saved.memory);
+        plan::plan(&facts, &mut saved.memory());
     }
 }

@@ -31,8 +31,8 @@ fn format_1_loses_no_field() {
     assert_eq!(loaded.backends.keys().map(|name| name.as_str()).collect::<Vec<_>>(), ["paused", "waiting", "web"]);
     for (name, saved) in &loaded.backends {
         let last = &lines.iter().rfind(|line| line["backend"]["name"] == name.as_str()).unwrap()["backend"];
-        assert_keeps(&json!(saved.memory.head), &last["head"]);
-        assert_keeps(&json!(saved.memory.records), last.get("records").unwrap_or(&json!([])));
+        assert_keeps(&json!(saved.state), &last["head"]);
+        assert_keeps(&json!(saved.records), last.get("records").unwrap_or(&json!([])));
     }
 }
 
@@ -41,10 +41,10 @@ fn format_1_means_the_same() {
     let loaded = load_state(FORMAT_1);
     let (web, paused) = (&loaded.backends["web"], &loaded.backends["paused"]);
     assert_eq!(loaded.overall.process, Some((812, Time(1_799_999_900_000))));
-    assert!(paused.memory.head.paused && !web.memory.head.paused);
-    assert!(web.memory.has_orders() && !loaded.backends["waiting"].memory.has_orders());
-    let standing = web.memory.head.rollout.as_ref().unwrap();
-    assert_eq!((standing.live.as_str(), standing.trial.as_ref().unwrap().stage), ("v1", Stage::Step(1)));
+    assert!(paused.state.paused && !web.state.paused);
+    assert!(web.has_orders() && !loaded.backends["waiting"].has_orders());
+    let rollout = web.state.rollout.as_ref().unwrap();
+    assert_eq!((rollout.live.as_str(), rollout.trial.as_ref().unwrap().stage), ("v1", Stage::Step(1)));
 
     // An answer is used only if the config still names the source that gave it.
     let (source, listing) = web.answer.as_ref().unwrap();

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use drainward::internals::haproxy::{
-    Command, Loader, STATE_FILE_HEADER, StateLine, ServerPath, parse_info, parse_servers, parse_spot_check, parse_stat,
+    Command, Loader, STATE_FILE_HEADER, ServerPath, StateLine, parse_info, parse_servers, parse_spot_check, parse_stat,
 };
 use drainward::internals::model::{Admin, AdminSetting, Keep, Server, StartWarnings, Weight};
 use drainward_rig::{App, Haproxy, PATIENCE, STICKY, Version, each_haproxy, free_address};

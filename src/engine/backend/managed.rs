@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::config::{BackendConfig, Pattern};
-use crate::engine::backend::Notice;
-use crate::engine::backend::Sums;
+use crate::engine::backend::{Notice, Sums};
 use crate::engine::fault::LoggedFault;
 use crate::engine::saved::store::SavedBackend;
 use crate::engine::view::{BackendView, Fleet, SourceView};
 use crate::haproxy::ServerPath;
-use crate::model::{Address, Backend, BackendName, Listing, Origin, Strategy, Time};
+use crate::model::{Address, Backend, BackendName, Listing, Origin, Peers, Strategy, Time};
 use crate::plan::{self, EarlyDrains, Facts, Memory, Pace, Plan, Report, ServerReport, Wanted};
 use crate::source::{Answer, News};
 
@@ -71,10 +70,10 @@ pub struct ManagedBackend {
 }
 
 impl ManagedBackend {
-    pub fn new(name: BackendName, config: Arc<BackendConfig>, saved: SavedBackend) -> Self {
+    pub fn new(name: BackendName, config: Arc<BackendConfig>, saved: &SavedBackend) -> Self {
         Self {
-            answer: saved.answer.filter(|(source, _)| *source == config.source_key && config.source.is_some()),
-            memory: saved.memory,
+            answer: saved.answer.clone().filter(|(source, _)| *source == config.source_key && config.source.is_some()),
+            memory: saved.memory(),
             name,
             config,
             foreign: false,
@@ -194,8 +193,9 @@ impl ManagedBackend {
             None if self.config.source.is_some() => Wanted::Unknown,
             None => Wanted::Declared,
         };
-        let (policy, probed, peers) = (&self.config.policy, &self.probed, &fleet.on(&self.name, now));
-        decide(&Facts { now, generation, policy, backend, wanted, probed, peers, peers_asked: fleet.asked })
+        let peers = fleet.on(&self.name, now);
+        let peers = if fleet.asked { Peers::Known(&peers) } else { Peers::NotAskedYet };
+        decide(&Facts { now, generation, policy: &self.config.policy, backend, wanted, probed: &self.probed, peers })
     }
 
     /// A server may have entered service since its queue was last looked at, perhaps in an earlier run of the agent.

@@ -24,7 +24,7 @@ pub async fn read(io: &mut impl Io, catalog: &Catalog, backends: &[&ManagedBacke
         if backend.depth == Depth::All {
             rows.insert(backend.name.clone(), None);
         }
-        let own = watched.map(|(_, id)| (&backend.name, *id));
+        let own = watched.map(|id| (&backend.name, *id));
         let trackers =
             backend.trackers.iter().filter_map(|(it, _)| Some((&it.backend, catalog.id_of(&it.backend, &it.server)?)));
         let needs_trackers =

@@ -39,9 +39,22 @@ pub struct Overall {
 
 #[derive(Clone, Debug, Default)]
 pub struct SavedBackend {
-    pub memory: Memory,
+    pub state: BackendState,
+    /// Sorted by id.
+    pub records: Vec<Record>,
     /// The last good answer, and the digest of the source that gave it.
     pub answer: Option<(u64, Arc<Listing>)>,
+}
+
+impl SavedBackend {
+    pub fn memory(&self) -> Memory {
+        Memory::restore(self.state.clone(), self.records.iter().cloned())
+    }
+
+    /// It holds a person's decision, which is kept even while the config leaves the backend out.
+    pub fn has_orders(&self) -> bool {
+        self.state.paused || self.records.iter().any(|record| record.order.is_some())
+    }
 }
 
 /// It is read with records, and written with references to them.
@@ -56,7 +69,8 @@ enum Line<R = Record> {
 #[derive(Serialize, Deserialize)]
 struct Difference<R = Record> {
     name: BackendName,
-    head: BackendState,
+    #[serde(rename = "head")]
+    state: BackendState,
     #[serde(default = "Vec::new", skip_serializing_if = "Vec::is_empty")]
     records: Vec<R>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -134,7 +148,7 @@ fn read_line(file: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<usize> {
 
 #[derive(Default)]
 struct Parts {
-    head: BackendState,
+    state: BackendState,
     records: BTreeMap<RecordId, Record>,
     endpoints: BTreeMap<Address, Endpoint>,
     answer: Option<AnswerDifference>,
@@ -151,13 +165,14 @@ impl Parts {
             }
             None => self.endpoints.clear(),
         }
-        (self.head, self.answer) = (difference.head, difference.answer);
+        self.state = difference.state;
+        self.answer = difference.answer;
     }
 
     fn finish(self, whole: bool) -> SavedBackend {
-        let mut memory = Memory { head: self.head, records: self.records.into_values().collect() };
+        let mut records: Vec<Record> = self.records.into_values().collect();
         if !whole {
-            memory.doubt();
+            records.iter_mut().for_each(Record::doubt);
         }
         // An answer that may not be the last one would undo what the last one did.
         let answer = self.answer.filter(|_| whole).map(|answer| {
@@ -165,12 +180,16 @@ impl Parts {
             (listing.wanted, listing.probe) = (answer.wanted, answer.probe);
             (answer.source, Arc::new(listing))
         });
-        SavedBackend { memory, answer }
+        SavedBackend { state: self.state, records, answer }
     }
 }
 
 /// The entries of `new` that `old` lacks or has otherwise, and the keys that only `old` has. Both are sorted by key.
-fn changes<'a, T: PartialEq, K: Ord>(old: &[T], new: &'a [T], key: impl Fn(&T) -> K) -> (Vec<&'a T>, Vec<K>) {
+fn changes<'a, T: PartialEq, K: Ord>(
+    old: &[T],
+    new: impl IntoIterator<Item = &'a T>,
+    key: impl Fn(&T) -> K,
+) -> (Vec<&'a T>, Vec<K>) {
     let (mut changed, mut removed): (Vec<&T>, Vec<K>) = (Vec::new(), Vec::new());
     let mut old = old.iter().peekable();
     for entry in new {
@@ -186,10 +205,11 @@ fn changes<'a, T: PartialEq, K: Ord>(old: &[T], new: &'a [T], key: impl Fn(&T) -
 fn difference<'a>(
     name: &BackendName,
     old: &SavedBackend,
-    memory: &'a Memory,
+    state: &BackendState,
+    records: impl IntoIterator<Item = &'a Record>,
     answer: Option<&(u64, Arc<Listing>)>,
 ) -> Difference<&'a Record> {
-    let (records, forget) = changes(&old.memory.records, &memory.records, |record| record.id);
+    let (records, forget) = changes(&old.records, records, |record| record.id);
     let answer = answer.map(|(source, listing)| {
         let (listed, unlisted) = match &old.answer {
             Some((_, before)) if Arc::ptr_eq(before, listing) => (Vec::new(), Vec::new()),
@@ -202,7 +222,7 @@ fn difference<'a>(
         let listed = listed.into_iter().cloned().collect();
         AnswerDifference { source: *source, listed, unlisted, wanted: listing.wanted, probe: listing.probe.clone() }
     });
-    Difference { name: name.clone(), head: memory.head.clone(), records, forget, answer }
+    Difference { name: name.clone(), state: state.clone(), records, forget, answer }
 }
 
 /// Knows what is on disk, and writes what differs from it.
@@ -241,12 +261,12 @@ impl Store {
     /// Returns whether anything has changed.
     pub fn note_backend(&mut self, name: &BackendName, memory: &Memory, answer: Option<&(u64, Arc<Listing>)>) -> bool {
         let saved = self.backends.entry(name.clone()).or_default();
-        let difference = difference(name, saved, memory, answer);
+        let difference = difference(name, saved, &memory.state, memory.records(), answer);
         let same_records = difference.records.is_empty() && difference.forget.is_empty();
-        if same_records && saved.memory.head == memory.head && saved.answer.as_ref() == answer {
+        if same_records && saved.state == memory.state && saved.answer.as_ref() == answer {
             return false;
         }
-        let records = &mut saved.memory.records;
+        let records = &mut saved.records;
         records.retain(|record| difference.forget.binary_search(&record.id).is_err());
         for &record in &difference.records {
             match records.binary_search_by_key(&record.id, |saved| saved.id) {
@@ -254,14 +274,15 @@ impl Store {
                 Err(index) => records.insert(index, record.clone()),
             }
         }
-        (saved.memory.head, saved.answer) = (memory.head.clone(), answer.cloned());
+        saved.state.clone_from(&memory.state);
+        saved.answer = answer.cloned();
         push(&mut self.unwritten, &Line::Backend(Box::new(difference)));
         true
     }
 
     /// Forgets the backends that are no longer managed, but not what a person decided for them.
     pub fn keep_only(&mut self, managed: impl Fn(&BackendName) -> bool) {
-        for (name, _) in self.backends.extract_if(.., |name, saved| !managed(name) && !saved.memory.has_orders()) {
+        for (name, _) in self.backends.extract_if(.., |name, saved| !managed(name) && !saved.has_orders()) {
             push(&mut self.unwritten, &<Line>::Drop(name));
         }
     }
@@ -291,7 +312,7 @@ impl Store {
         push(&mut whole, &Header { format: FORMAT });
         push(&mut whole, &<Line>::Agent(self.overall.clone()));
         for (name, saved) in &self.backends {
-            let all = difference(name, &SavedBackend::default(), &saved.memory, saved.answer.as_ref());
+            let all = difference(name, &SavedBackend::default(), &saved.state, &saved.records, saved.answer.as_ref());
             push(&mut whole, &Line::Backend(Box::new(all)));
         }
         self.unwritten.clear();

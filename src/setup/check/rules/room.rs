@@ -2,8 +2,7 @@
 
 use super::{Rule, Subject};
 use crate::haproxy::cfg::{Options, Setting};
-use crate::model::{EndpointState, Mode, Origin, Server};
-use crate::plan::counted;
+use crate::model::{EndpointState, Mode, Origin, Server, counted};
 use crate::setup::check::{Finding, Level};
 
 pub(super) const RULES: &[Rule] = &[

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Rule, Subject};
 use crate::daemon::Preview;
-use crate::model::{Address, Destination, EndpointState, Listing, Mode, Origin, Server};
-use crate::plan::counted;
+use crate::model::{Address, Destination, EndpointState, Listing, Mode, Origin, Server, counted};
 use crate::setup::check::finding::some_of;
 use crate::setup::check::{Finding, Level};
 

@@ -3,27 +3,28 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::super::Facts;
-use super::super::member::Member;
 use crate::model::{Label, PeerBackend, Phase, RolloutState, Stage};
+use crate::plan::backend::capacity;
+use crate::plan::facts::Facts;
+use crate::plan::server::member::Member;
 
 /// The version of the servers that were there first, when the source gives none.
 const UNVERSIONED: &str = "(first)";
 
-pub(super) struct Versions<'m, 'a> {
+pub struct Versions<'m, 'a> {
     pub members: &'m [Member<'a>],
     pub facts: &'m Facts<'m>,
 }
 
 impl<'a> Versions<'_, 'a> {
     fn of(&self, version: &Label) -> impl Iterator<Item = &Member<'a>> {
-        self.members.iter().filter(move |member| member.record.notes.version.as_ref() == Some(version))
+        self.members.iter().filter(move |member| member.record.is_of(version))
     }
 
     /// The version of each ready endpoint.
     pub fn listed_ready(&self) -> impl Iterator<Item = &Label> {
-        let ready = self.members.iter().filter(|member| member.managed && member.record.notes.cause.is_none());
-        ready.filter_map(|member| member.record.notes.version.as_ref())
+        let ready = self.members.iter().filter(|member| member.managed && member.record.listed.is_ready());
+        ready.filter_map(|member| member.record.version.as_ref())
     }
 
     pub fn is_listed_ready(&self, version: &Label) -> bool {
@@ -42,37 +43,40 @@ impl<'a> Versions<'_, 'a> {
         self.of(version).any(|member| member.seems_alive() && member.phase() != Phase::Joining)
     }
 
+    /// The floor as it would be with this version live.
+    pub fn floor(&self, version: &Label) -> usize {
+        self.facts.policy.floor(capacity::demand(self.facts, self.members, Some(version)).servers).max(1)
+    }
+
     /// A version that is gone for good is forgotten, so that its name can be deployed again.
     pub fn lingers(&self, version: &Label) -> bool {
         let lately = |since| self.facts.now.since(since) < self.facts.policy.shrink_delay;
         self.of(version)
-            .any(|member| member.phase() != Phase::Retired || member.record.notes.unlisted_since.is_none_or(lately))
+            .any(|member| member.phase() != Phase::Retired || member.record.listed.unlisted_since().is_none_or(lately))
     }
 }
 
 /// Where the peers are; failing that, the version that has the traffic, or the most endpoints, or the first name.
-pub(super) fn first_standing(facts: &Facts<'_>, members: &mut [Member<'_>]) -> Option<RolloutState> {
-    let peers = facts.peers.iter().filter_map(|peer| peer.backend);
+pub fn first_state(facts: &Facts<'_>, members: &mut [Member<'_>]) -> Option<RolloutState> {
+    let peers = facts.peers.answers();
     let latest =
-        peers.filter_map(|peer| Some((peer, peer.rollout.as_ref()?))).max_by_key(|(_, standing)| standing.decided_at);
-    if let Some((peer, standing)) = latest {
-        for member in members.iter_mut().filter(|member| member.record.notes.version.is_none()) {
-            member.record.notes.version = member.record.address.and_then(|address| peer.get(address)?.version.clone());
+        peers.filter_map(|peer| Some((peer, peer.rollout.as_ref()?))).max_by_key(|(_, rollout)| rollout.decided_at);
+    if let Some((peer, rollout)) = latest {
+        for member in members.iter_mut().filter(|member| member.record.version.is_none()) {
+            member.record.version = member.record.address.and_then(|address| peer.get(address)?.version.clone());
         }
-        return Some(standing.clone());
+        return Some(rollout.clone());
     }
     let mut scores: BTreeMap<Label, (u64, usize)> = BTreeMap::new();
     for member in members.iter().filter(|member| member.managed && !member.is_backup()) {
         let weight = member.server.filter(|_| member.in_service()).map_or(0, |server| server.setting.weight);
-        let score =
-            scores.entry(member.record.notes.version.clone().unwrap_or_else(|| UNVERSIONED.into())).or_default();
-        *score = (score.0 + u64::from(weight), score.1 + usize::from(member.record.notes.cause.is_none()));
+        let score = scores.entry(member.record.version.clone().unwrap_or_else(|| UNVERSIONED.into())).or_default();
+        *score = (score.0 + u64::from(weight), score.1 + usize::from(member.record.listed.is_ready()));
     }
     let (live, _) = scores.into_iter().max_by_key(|(version, score)| (*score, Reverse(version.clone())))?;
     // A server that is listed as ready and that the agent had retired belongs to a version that it had put aside.
-    let put_aside =
-        members.iter().filter(|member| member.phase() == Phase::Retired && member.record.notes.cause.is_none());
-    let mut superseded: Vec<Label> = put_aside.filter_map(|member| member.record.notes.version.clone()).collect();
+    let put_aside = members.iter().filter(|member| member.phase() == Phase::Retired && member.record.listed.is_ready());
+    let mut superseded: Vec<Label> = put_aside.filter_map(|member| member.record.version.clone()).collect();
     superseded.sort();
     superseded.dedup();
     superseded.retain(|version| *version != live);
@@ -88,38 +92,35 @@ pub(super) fn first_standing(facts: &Facts<'_>, members: &mut [Member<'_>]) -> O
 }
 
 /// Without a version from the source, the endpoints that are listed while all serving ones are leaving are the next one.
-pub(super) fn name_unversioned(standing: &RolloutState, members: &mut [Member<'_>]) {
-    let unnamed = |member: &Member<'_>| member.record.notes.version.is_none() && !member.is_backup();
+pub fn name_unversioned(rollout: &RolloutState, members: &mut [Member<'_>]) {
+    let unnamed = |member: &Member<'_>| member.record.version.is_none() && !member.is_backup();
     if !members.iter().any(unnamed) {
         return;
     }
-    let is_live =
-        |member: &Member<'_>| member.record.notes.version.as_ref().is_none_or(|version| *version == standing.live);
-    let mut serving = members
-        .iter()
-        .filter(|member| member.managed && is_live(member) && member.phase().takes_new_clients())
-        .peekable();
-    let all_leaving = serving.peek().is_some() && serving.all(|member| member.record.notes.cause.is_some());
-    let is_newcomer = |member: &Member<'_>| member.record.notes.cause.is_none() && !member.phase().takes_new_clients();
+    let is_live = |member: &Member<'_>| member.record.version.as_ref().is_none_or(|version| *version == rollout.live);
+    let mut serving =
+        members.iter().filter(|member| member.managed && is_live(member) && member.life().is_serving()).peekable();
+    let all_leaving = serving.peek().is_some() && serving.all(|member| !member.record.listed.is_ready());
+    let is_newcomer = |member: &Member<'_>| member.record.listed.is_ready() && !member.life().is_serving();
     let first = members
         .iter()
         .filter(|member| unnamed(member) && is_newcomer(member))
         .filter_map(|member| member.record.address)
         .min();
     let on_trial =
-        standing.trial.as_ref().filter(|trial| trial.stage != Stage::Verifying).map(|trial| trial.new.clone());
+        rollout.trial.as_ref().filter(|trial| trial.stage != Stage::Verifying).map(|trial| trial.new.clone());
     let next = on_trial.or(first.map(|address| format!("(from {address})").into())).filter(|_| all_leaving);
     for member in members.iter_mut().filter(|member| unnamed(member)) {
-        member.record.notes.version = next.clone().filter(|_| is_newcomer(member)).or(Some(standing.live.clone()));
+        member.record.version = next.clone().filter(|_| is_newcomer(member)).or(Some(rollout.live.clone()));
     }
 }
 
 /// Two agents may have made up different names for one version. Its addresses tell.
-pub(super) fn translate(version: &Label, peer: &PeerBackend, members: &[Member<'_>]) -> Label {
+pub fn translate(version: &Label, peer: &PeerBackend, members: &[Member<'_>]) -> Label {
     let theirs = |member: &&Member<'_>| {
         let there = member.record.address.and_then(|address| peer.get(address));
         there.is_some_and(|server| server.version.as_ref() == Some(version))
     };
     let made_up = members.iter().filter(|member| member.endpoint.is_none_or(|endpoint| endpoint.version.is_none()));
-    made_up.filter(theirs).find_map(|member| member.record.notes.version.clone()).unwrap_or_else(|| version.clone())
+    made_up.filter(theirs).find_map(|member| member.record.version.clone()).unwrap_or_else(|| version.clone())
 }

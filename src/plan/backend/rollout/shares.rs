@@ -1,13 +1,15 @@
 //! The weights that give a canary its share of new clients, whatever the number of servers on each side.
 
-use super::super::member::{Intent, Member};
-use super::super::{Facts, Reason};
-use crate::model::{AdminSetting, Label, Phase, Weight};
+use crate::model::{AdminSetting, Label, Weight};
+use crate::plan::facts::Facts;
+use crate::plan::reason::Reason;
+use crate::plan::server::decide;
+use crate::plan::server::member::{Intent, Member};
 
-pub(in crate::plan) fn share_out(members: &mut [Member<'_>], share: u8, facts: &Facts<'_>) {
+pub fn share_out(members: &mut [Member<'_>], share: u8, facts: &Facts<'_>) {
     let serving = members
         .iter_mut()
-        .filter(|member| member.managed && member.target.in_service() && member.phase().takes_new_clients());
+        .filter(|member| member.managed && member.target.in_service() && member.next_phase().takes_new_clients());
     let (mut old, mut new): (Vec<_>, Vec<_>) =
         serving.filter(|member| !member.is_backup()).partition(|member| member.live);
     new.retain(|member| member.intent == Intent::Serve);
@@ -26,9 +28,12 @@ pub(in crate::plan) fn share_out(members: &mut [Member<'_>], share: u8, facts: &
     }
     for (member, weight) in new.into_iter().zip(new_weights) {
         match Weight::new(weight.into()) {
-            Some(weight) => (member.target, member.reason) = (AdminSetting::serving(weight), Reason::Canary(share)),
+            Some(weight) => {
+                member.target = AdminSetting::serving(weight);
+                member.reason = Reason::Canary(share);
+            }
             // Even at weight 1 each, all of them would take more than the share.
-            None => member.set(Phase::Standby, AdminSetting::DRAIN, Reason::Standby, facts),
+            None => decide::stand_by(member, facts),
         }
     }
 }
@@ -60,12 +65,12 @@ fn apportion(weights: &[u16], total: f64) -> Vec<u16> {
 }
 
 /// The percentage of new clients that HAProxy's present weights send to `version`.
-pub(super) fn actual(members: &[Member<'_>], version: &Label) -> f64 {
+pub fn actual(members: &[Member<'_>], version: &Label) -> f64 {
     let (mut own, mut all) = (0.0, 0.0);
     for member in members.iter().filter(|member| member.in_service() && member.seems_alive() && !member.is_backup()) {
         let weight = member.server.map_or(0.0, |server| f64::from(server.setting.weight));
         all += weight;
-        own += if member.record.notes.version.as_ref() == Some(version) { weight } else { 0.0 };
+        own += if member.record.is_of(version) { weight } else { 0.0 };
     }
     if all > 0.0 { 100.0 * own / all } else { 0.0 }
 }

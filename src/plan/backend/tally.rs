@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::super::member::Member;
 use crate::model::{Counters, Label, RolloutPolicy, Stage, Trial};
+use crate::plan::server::member::Member;
 
 /// How many standard errors apart two rates have to be. The rates are compared ten times a second, and two versions
 /// that each fail a fifth of 100 requests often differ by five points through chance alone.
@@ -36,18 +36,18 @@ impl Tally {
         let Some(trial) = trial else { return };
         let of = |version: &Label, traffic: fn(&Member<'_>) -> Option<Counters>| {
             let mut sum = Counters::default();
-            let servers = members.iter().filter(|member| member.record.notes.version.as_ref() == Some(version));
+            let servers = members.iter().filter(|member| member.record.is_of(version));
             servers.filter_map(traffic).for_each(|more| add(&mut sum, more));
             sum
         };
-        let old = of(&trial.old, |member| Some(member.traffic));
-        add(&mut self.new, of(&trial.new, |member| Some(member.traffic)));
+        let old = of(&trial.old, |member| Some(member.vitals.traffic));
+        add(&mut self.new, of(&trial.new, |member| Some(member.vitals.traffic)));
         add(&mut self.old, old);
         add(&mut self.old_since, old);
         if self.old_since.requests >= min_requests.max(1) {
             self.old_lately = std::mem::take(&mut self.old_since);
         } else if self.old_lately.requests == 0 {
-            self.old_lately = of(&trial.old, |member| member.record.live.counters);
+            self.old_lately = of(&trial.old, |member| member.vitals.counters);
         }
     }
 
@@ -67,7 +67,7 @@ impl Tally {
 
     /// Why the version on trial has to be rolled back, if it has.
     pub(super) fn fault(&self, trial: &Trial, policy: &RolloutPolicy) -> Option<String> {
-        if trial.stage == Stage::Waiting || trial.pardoned || self.new.requests < policy.min_requests.max(1) {
+        if trial.stage == Stage::Waiting || trial.errors_accepted || self.new.requests < policy.min_requests.max(1) {
             return None;
         }
         let stale = trial.stage == Stage::Verifying && rate(self.old_lately) > rate(self.old);
@@ -109,7 +109,7 @@ mod tests {
             stage: Stage::Step(0),
             since: Time(0),
             promoted: false,
-            pardoned: false,
+            errors_accepted: false,
         };
         tally.fault(&trial, &Policy::default().rollout).is_some()
     }

@@ -1,0 +1,35 @@
+use std::fmt;
+
+use super::text::counted;
+
+/// How many servers a backend should have, and how many it has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Capacity {
+    pub demand: usize,
+    pub floor: usize,
+    /// In service, and passing their checks.
+    pub proven: usize,
+    /// Wanted but unready. If they crash-loop, they keep the floor out of reach.
+    pub unready: usize,
+}
+
+impl Capacity {
+    pub fn is_met(&self) -> bool {
+        self.proven >= self.floor
+    }
+}
+
+impl fmt::Display for Capacity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.proven, self.floor) {
+            (0, 0 | 1) => f.write_str("no other server is UP (without `allow_empty`, the last one stays)")?,
+            (0, floor) => write!(f, "none of the {floor} servers needed is UP")?,
+            (1, floor) => write!(f, "only 1 of the {floor} servers needed is UP")?,
+            (proven, floor) => write!(f, "only {proven} of the {floor} servers needed are UP")?,
+        }
+        match self.unready {
+            0 => Ok(()),
+            unready => write!(f, " (the floor counts {})", counted(unready, "unready endpoint")),
+        }
+    }
+}

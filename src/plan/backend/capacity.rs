@@ -1,0 +1,82 @@
+//! The demand on a backend, its floor, and how many servers meet it.
+
+use super::state::BackendState;
+use crate::model::{Capacity, Cause, EndpointState, Label, Time};
+use crate::plan::facts::Facts;
+use crate::plan::server::life::Life;
+use crate::plan::server::listed::Departure;
+use crate::plan::server::member::{Intent, Member};
+
+pub struct Demand {
+    pub servers: usize,
+    /// How many of the endpoints that it counts are unready.
+    pub unready: usize,
+}
+
+/// Also marks each member that counts toward the floor.
+pub fn measure(facts: &Facts<'_>, state: &BackendState, members: &mut [Member<'_>]) -> Capacity {
+    let mut proven = 0;
+    // `allow_empty` is for a service that is meant to be empty, which one with another version ready is not.
+    let mut least_floor = 0;
+    for member in members.iter_mut() {
+        let is_staying = member.intent == Intent::Serve || (!member.managed && member.is_backup());
+        let is_eligible = member.live && (!member.is_backup() || facts.policy.count_backups);
+        member.counted = is_staying && is_eligible && member.in_service() && member.works();
+        proven += usize::from(member.counted);
+        if !member.live && member.managed && member.record.listed.is_ready() {
+            least_floor = 1;
+        }
+    }
+    let Demand { servers, unready } = demand(facts, members, state.rollout.as_ref().map(|rollout| &rollout.live));
+    Capacity { demand: servers, floor: facts.policy.floor(servers).max(least_floor), proven, unready }
+}
+
+/// The demand on one version, or on all.
+pub fn demand(facts: &Facts<'_>, members: &[Member<'_>], version: Option<&Label>) -> Demand {
+    let is_of_version = |other: &Option<Label>| version.is_none() || other.is_none() || other.as_ref() == version;
+    let mut ready = 0;
+    let mut longest_serving = Time::NEVER;
+    let mut departed: Vec<(Departure, Option<Cause>)> = Vec::new();
+    for member in members.iter().filter(|member| member.managed && !member.is_backup()) {
+        let listed = member.record.listed;
+        ready += usize::from(listed.is_ready() && is_of_version(&member.record.version));
+        departed.extend(listed.departure().map(|departure| (departure, listed.cause())));
+        if let (Life::Serving { since }, Intent::Serve, true) = (member.life(), member.intent, member.live) {
+            longest_serving = longest_serving.min(since);
+        }
+    }
+    // Unready endpoints that never served have no member.
+    let listed = facts.listing().map(|listing| listing.endpoints()).unwrap_or_default();
+    let unready = listed.iter().filter(|it| it.state == EndpointState::Unready && is_of_version(&it.version)).count();
+    let wanted = facts.listing().and_then(|listing| listing.wanted).unwrap_or(ready + unready);
+
+    // A server that terminates beside one that goes on serving is a scale-down, and gets no replacement.
+    departed.retain(|(departure, cause)| *cause != Some(Cause::Terminating) || departure.at <= longest_serving);
+    Demand { servers: wanted.max(most_at_once(departed.into_iter().map(|(departure, _)| departure))), unready }
+}
+
+/// How many of these servers were working at the same time, at the most. A server and the one that replaced it are one
+/// unit of demand: were both counted, quick deploys in a row would raise the floor above all that was ever wanted.
+fn most_at_once(departures: impl Iterator<Item = Departure>) -> usize {
+    let (mut starts, mut ends): (Vec<Time>, Vec<Time>) =
+        departures.map(|it| (it.worked_since.min(it.at), it.at)).unzip();
+    starts.sort_unstable();
+    ends.sort_unstable();
+    let working_at = |(ended, end): (usize, &Time)| starts.partition_point(|start| start <= end).saturating_sub(ended);
+    ends.iter().enumerate().map(working_at).max().unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_and_its_replacement_are_one_unit_of_demand() {
+        let at_once = |spans: &[(u64, u64)]| {
+            most_at_once(spans.iter().map(|(start, end)| Departure { worked_since: Time(*start), at: Time(*end) }))
+        };
+        assert_eq!(at_once(&[]), 0);
+        assert_eq!(at_once(&[(0, 10), (0, 10), (5, 12)]), 3);
+        assert_eq!(at_once(&[(0, 10), (0, 10), (11, 20), (11, 20)]), 2);
+    }
+}

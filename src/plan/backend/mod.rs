@@ -1,0 +1,14 @@
+//! Across a backend's servers: the floor, who is kept serving, slots, rollouts.
+
+pub mod capacity;
+pub mod choose;
+mod endpoints;
+mod keep;
+pub mod memory;
+mod orders;
+mod pairing;
+pub mod placement;
+pub mod rollout;
+pub mod roster;
+pub mod state;
+pub mod tally;

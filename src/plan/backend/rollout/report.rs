@@ -1,0 +1,54 @@
+//! A rollout as the status shows it.
+
+use std::time::Duration;
+
+use super::shares;
+use super::trial::canary_share;
+use super::versions::Versions;
+use crate::model::{Counters, RolloutState, Stage, Time, Trial, format_duration};
+use crate::plan::backend::state::BackendState;
+use crate::plan::facts::Facts;
+use crate::plan::server::member::Member;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RolloutReport {
+    pub state: RolloutState,
+    /// The new version's share of new clients in percent, as set, and as the weights really give it.
+    pub share: Option<(u8, f64)>,
+    pub old: Counters,
+    pub new: Counters,
+    pub waiting_for: Option<String>,
+}
+
+impl RolloutReport {
+    pub(in crate::plan) fn of(state: &BackendState, members: &[Member<'_>], facts: &Facts<'_>) -> Option<Self> {
+        let rollout = state.rollout.clone()?;
+        let versions = Versions { members, facts };
+        let share = rollout.trial.as_ref().map(|trial| {
+            let set = canary_share(trial, facts).unwrap_or(if trial.stage == Stage::Verifying { 100 } else { 0 });
+            (set, shares::actual(members, &trial.new))
+        });
+        let waiting_for = match (&rollout.trial, &rollout.rolled_back) {
+            (Some(trial), _) => Some(waiting_for(trial, &versions)),
+            (None, Some(version)) if versions.is_listed_ready(version) => {
+                Some("`drainward promote`, or a later version".into())
+            }
+            _ => None,
+        };
+        Some(Self { state: rollout, share, old: state.tally.old, new: state.tally.new, waiting_for })
+    }
+}
+
+fn waiting_for(trial: &Trial, versions: &Versions<'_, '_>) -> String {
+    let Facts { now, policy, .. } = *versions.facts;
+    let left = |span: Duration| Duration::from_secs(Time::since(trial.since + span, now).as_secs_f64().ceil() as u64);
+    let (working, floor) = (versions.working(&trial.new), versions.floor(&trial.new));
+    match trial.stage {
+        Stage::Verifying => format!("{} more of verification", format_duration(left(policy.rollout.verify_for))),
+        Stage::Step(_) if working > 0 && !left(policy.rollout.step_time).is_zero() && !trial.promoted => {
+            format!("{} more at this step", format_duration(left(policy.rollout.step_time)))
+        }
+        _ if working < floor => format!("{} to meet the floor: {working} of {floor} proven", trial.new),
+        _ => format!("every server of {} to be leaving, or `drainward promote`", trial.old),
+    }
+}

@@ -1,0 +1,128 @@
+//! The working copy of a backend, which the planner's stages pass along.
+
+use std::collections::HashSet;
+
+use super::memory::Memory;
+use super::pairing::{self, Pairs};
+use super::state::BackendState;
+use super::{endpoints, rollout};
+use crate::model::{Address, Endpoint, EndpointState, Listing, Mode, Origin, Phase, Server};
+use crate::plan::facts::Facts;
+use crate::plan::server::life::Event;
+use crate::plan::server::member::Member;
+use crate::plan::server::observe::{self, Process};
+use crate::plan::server::record::{Place, RecordId};
+use crate::plan::warning::Warning;
+
+#[derive(Debug)]
+pub struct Roster<'a> {
+    pub state: &'a mut BackendState,
+    /// Sorted by record id.
+    pub members: Vec<Member<'a>>,
+    pub mode: Mode,
+    pub free_slots: Vec<&'a Server>,
+    /// Why some endpoints cannot be put in.
+    pub obstacle: Option<Warning>,
+}
+
+impl<'a> Roster<'a> {
+    /// Brings the memory up to date with what HAProxy has and what the source lists.
+    pub fn observe(facts: &Facts<'a>, memory: &'a mut Memory) -> Self {
+        let mode = facts.mode();
+        let (servers, free_slots) = follow_haproxy(facts, memory);
+        let endpoints = facts.listing().map(|listing| follow_listing(facts, memory, &servers, listing, mode));
+
+        let (mut servers, mut endpoints) = (servers.into_iter(), endpoints.unwrap_or_default().into_iter());
+        let member = |entry| Member::new(entry, servers.next().flatten(), endpoints.next().flatten(), facts);
+        let mut members: Vec<Member<'a>> = memory.entries.iter_mut().map(member).collect();
+        let state = &mut memory.state;
+        if let Some(listing) = facts.listing() {
+            rollout::follow_renaming(state, listing, &mut members);
+        }
+        if facts.has_answer() {
+            state.first_fill &= facts.has_source();
+            members.iter_mut().for_each(|member| endpoints::read(member, state, facts));
+        }
+        Self { state, members, mode, free_slots, obstacle: None }
+    }
+
+    /// The records that have no use any more.
+    pub fn into_spent_records(self, facts: &Facts<'_>) -> Vec<RecordId> {
+        let is_spent = |member: &&Member<'_>| {
+            let is_gone = member.record.place == Place::Absent && member.endpoint.is_none() && facts.has_answer();
+            is_gone && member.record.order.is_none() && member.record.listed.departure().is_none()
+        };
+        self.members.iter().filter(is_spent).map(|member| member.record.id).collect()
+    }
+}
+
+/// Returns each record's server, and the free slots.
+fn follow_haproxy<'a>(facts: &Facts<'a>, memory: &mut Memory) -> (Vec<Option<&'a Server>>, Vec<&'a Server>) {
+    let Memory { state, entries } = memory;
+    let process = if state.generation.replace(facts.generation) == Some(facts.generation) {
+        Process::Same
+    } else if entries.is_empty() {
+        Process::Unknown
+    } else {
+        Process::Reloaded
+    };
+    let Pairs { paired: mut servers, unknown } = pairing::with_servers(entries, facts);
+    let (mut free_slots, new): (Vec<&Server>, Vec<&Server>) = unknown.into_iter().partition(|it| it.is_empty_slot());
+    free_slots.retain(|slot| !slot.backup && !facts.ignores(slot));
+    entries.extend(new.iter().map(|server| state.new_entry(server.address, facts.now)));
+    servers.extend(new.into_iter().map(Some));
+
+    for (entry, server) in entries.iter_mut().zip(&servers) {
+        match server {
+            Some(server) => observe::present(entry, server, process, facts),
+            None => observe::missing(entry, process, facts.now),
+        }
+    }
+    if process != Process::Same {
+        state.fixed_weights = false;
+        state.first_fill = !entries.iter().any(|entry| entry.record.is_ours());
+    }
+    (servers, free_slots)
+}
+
+/// Returns each record's endpoint.
+fn follow_listing<'a>(
+    facts: &Facts<'a>,
+    memory: &mut Memory,
+    servers: &[Option<&Server>],
+    listing: &'a Listing,
+    mode: Mode,
+) -> Vec<Option<&'a Endpoint>> {
+    let Pairs { paired: mut endpoints, unknown: mut new } = pairing::with_endpoints(&memory.entries, servers, listing);
+    new.retain(|endpoint| endpoint.state == EndpointState::Ready);
+    memory.entries.extend(new.iter().map(|endpoint| memory.state.new_entry(Some(endpoint.address), facts.now)));
+    endpoints.extend(new.into_iter().map(Some));
+
+    let state = &mut memory.state;
+    if !state.first_fill || state.paused || !facts.peers.are_known() || listing.endpoints().is_empty() {
+        return endpoints;
+    }
+    state.first_fill = false;
+    if facts.backend.sticky && mode != Mode::Declared {
+        for address in leaving_with_sessions(facts, memory, listing) {
+            // It is brought in like a draining server that a reload has lost.
+            let mut entry = memory.state.new_entry(Some(address), facts.now);
+            entry.record.undergo(Event::FoundDrained, facts.now);
+            entry.record.place = Place::LostInReload;
+            entry.record.origin = Origin::Slot;
+            memory.entries.push(entry);
+            endpoints.push(listing.get(address));
+        }
+    }
+    endpoints
+}
+
+/// The leaving servers that a fresh HAProxy lacks, and on which clients of other replicas may still have sessions.
+fn leaving_with_sessions(facts: &Facts<'_>, memory: &Memory, listing: &Listing) -> Vec<Address> {
+    let on_peers = || facts.peers.answers().flat_map(|backend| &backend.servers);
+    let mut passed_over: HashSet<Address> = memory.records().filter_map(|record| record.address).collect();
+    passed_over.extend(on_peers().filter(|server| server.phase == Phase::Retired).map(|server| server.address));
+    let listed = listing.endpoints().iter().map(|endpoint| endpoint.address);
+    let kept_by_peers = on_peers().filter(|server| matches!(server.phase, Phase::Held | Phase::Draining));
+    listed.chain(kept_by_peers.map(|server| server.address)).filter(|address| passed_over.insert(*address)).collect()
+}

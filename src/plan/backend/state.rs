@@ -1,0 +1,34 @@
+use serde::{Deserialize, Serialize};
+
+use super::tally::Tally;
+use crate::model::{Address, Label, RolloutState, Time};
+use crate::plan::server::record::{Entry, Record, RecordId};
+use crate::plan::server::vitals::Vitals;
+
+/// What is remembered of a backend as a whole. These fields are part of the stored format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BackendState {
+    pub paused: bool,
+    /// The HAProxy process that the records were last compared with.
+    pub(super) generation: Option<u64>,
+    last_record: u64,
+    /// The id of the server that was added last. Stick tables remember ids, so none is used twice.
+    pub(super) last_server_id: u32,
+    /// HAProxy started empty, and the leaving servers that may still have sessions are yet to be put in.
+    pub(in crate::plan) first_fill: bool,
+    /// The balance algorithm has refused a weight.
+    pub(in crate::plan) fixed_weights: bool,
+    pub rollout: Option<RolloutState>,
+    pub(super) tally: Tally,
+    /// For a version that the source is renaming in place: each former name that it still lists, with the present one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) renamed: Vec<(Label, Label)>,
+}
+
+impl BackendState {
+    pub(super) fn new_entry(&mut self, address: Option<Address>, now: Time) -> Entry {
+        self.last_record = self.last_record.saturating_add(1);
+        Entry { record: Record::new(RecordId(self.last_record), address, now), vitals: Vitals::default() }
+    }
+}

@@ -1,0 +1,90 @@
+//! What a pass has found, for the status, `wait`, peers and the reload files; and when to look again.
+
+pub mod pace;
+pub mod server;
+mod warnings;
+
+use std::collections::BTreeMap;
+
+use pace::Pace;
+use server::ServerReport;
+
+use crate::model::{Address, Capacity, Mode, Phase, Probe, ServerName, Time};
+use crate::plan::backend::rollout::RolloutReport;
+use crate::plan::backend::roster::Roster;
+use crate::plan::facts::Facts;
+use crate::plan::server::checks;
+use crate::plan::server::member::Member;
+use crate::plan::warning::Warning;
+
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub mode: Mode,
+    pub paused: bool,
+    pub answered: bool,
+    pub capacity: Capacity,
+    /// Sorted by record id.
+    pub servers: Vec<ServerReport>,
+    pub free_slots: Vec<ServerName>,
+    pub warnings: Vec<Warning>,
+    pub rollout: Option<RolloutReport>,
+    /// Every server that should be in HAProxy is there, and has been checked.
+    pub filled: bool,
+    /// The checks that the agent has to run itself.
+    pub probes: BTreeMap<Address, Probe>,
+    /// The ids of the servers whose rows of `show stat` the next pass needs.
+    pub watch: Vec<u32>,
+    pub pace: Pace,
+    pub wake_at: Time,
+}
+
+impl Report {
+    pub(super) fn of(facts: &Facts<'_>, roster: &Roster<'_>, capacity: Capacity) -> Self {
+        let Roster { state, members, .. } = roster;
+        let is_in_trial = state.rollout.as_ref().is_some_and(|rollout| rollout.trial.is_some());
+        let awaits_peers = state.first_fill && !facts.peers.are_known();
+        let mut report = Self {
+            mode: roster.mode,
+            paused: state.paused,
+            answered: facts.has_answer(),
+            capacity,
+            servers: Vec::with_capacity(members.len()),
+            free_slots: roster.free_slots.iter().map(|slot| slot.name.clone()).collect(),
+            warnings: warnings::of(facts, roster),
+            rollout: RolloutReport::of(state, members, facts),
+            filled: facts.has_answer() && !awaits_peers,
+            probes: BTreeMap::new(),
+            watch: Vec::new(),
+            pace: if is_in_trial || awaits_peers { Pace::Watch } else { Pace::Rest },
+            wake_at: Time::NEVER,
+        };
+        for member in members {
+            report.add(member, is_in_trial, facts);
+        }
+        report
+    }
+
+    fn add(&mut self, member: &Member<'_>, is_in_trial: bool, facts: &Facts<'_>) {
+        if server::is_shown(member) {
+            self.servers.push(ServerReport::of(member, self.paused, facts));
+        }
+        let awaits_check = member.phase() == Phase::Draining && !member.record.is_proven();
+        self.filled &= member.record.is_settled() && member.phase() != Phase::Joining && !awaits_check;
+        self.pace = self.pace.min(pace::of(member, facts));
+        self.wake_at = self.wake_at.min(pace::wake_at(member, facts));
+        let Some(server) = member.server else { return };
+        if is_in_trial || pace::is_watched(member) {
+            self.watch.push(server.id);
+        }
+        if let Some((address, probe)) = server.address.zip(checks::probe_for(member, facts)) {
+            self.probes.insert(address, probe.clone());
+        }
+    }
+
+    /// Whether the floor is met without `servers`; if not, how many proven ones would be left.
+    pub fn can_spare(&self, servers: &[&ServerReport]) -> Result<(), usize> {
+        let lost = servers.iter().filter(|server| server.counted).count();
+        let left = self.capacity.proven.saturating_sub(lost);
+        if lost == 0 || left >= self.capacity.floor { Ok(()) } else { Err(left) }
+    }
+}

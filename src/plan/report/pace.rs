@@ -1,0 +1,63 @@
+//! When a server has to be looked at again, and how closely.
+
+use std::time::Duration;
+
+use crate::model::{Admin, Health, Phase, Time};
+use crate::plan::facts::Facts;
+use crate::plan::server::life::Life;
+use crate::plan::server::member::Member;
+use crate::plan::server::proof::Proof;
+
+/// How soon something that HAProxy does not announce may call for a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pace {
+    /// A check is awaited, since this long ago at the least.
+    Hurry(Duration),
+    /// A drain or a rollout is under way.
+    Watch,
+    Rest,
+}
+
+pub fn of(member: &Member<'_>, facts: &Facts<'_>) -> Pace {
+    match member.life() {
+        Life::Manual { .. } => Pace::Rest,
+        Life::Joining { since } if member.server.is_some() && member.next_phase() == Phase::Joining => {
+            Pace::Hurry(facts.now.since(since))
+        }
+        _ if !member.record.is_settled() || is_watched(member) => Pace::Watch,
+        _ => Pace::Rest,
+    }
+}
+
+/// The next plan needs the server's row of `show stat`.
+pub fn is_watched(member: &Member<'_>) -> bool {
+    let Some(server) = member.server else { return false };
+    let phase = member.next_phase();
+    let is_out_by_person = phase == Phase::Manual && !server.setting.in_service();
+    let is_out_by_tracking = server.tracks.is_some() && server.imposed != Admin::Ready;
+    if matches!(phase, Phase::Held | Phase::Draining) || member.life().is_put_back() {
+        true
+    } else if phase == Phase::Retired {
+        !member.vitals.emptied || !member.record.is_settled()
+    } else if is_out_by_person || is_out_by_tracking {
+        !member.vitals.emptied
+    } else {
+        let is_unverified = member.record.proof == Proof::None && server.health != Health::Down;
+        is_unverified && !server.is_unchecked() && (phase != Phase::Joining || server.tracks.is_some())
+    }
+}
+
+/// When the passing of time alone will next change the server's plan.
+pub fn wake_at(member: &Member<'_>, facts: &Facts<'_>) -> Time {
+    let (listed, policy) = (member.record.listed, facts.policy);
+    let end_of_state = match member.life() {
+        Life::Joining { since } => Some(since + policy.join_timeout),
+        Life::Retired { since, .. } if member.server.is_some() => {
+            listed.unlisted_since().map(|unlisted_since| unlisted_since.max(since) + policy.remove_after)
+        }
+        _ => None,
+    };
+    let retry = member.vitals.refusal.as_ref().map(|refusal| refusal.retry_at);
+    let shrink = listed.departure().map(|departure| departure.at + policy.shrink_delay);
+    [end_of_state, retry, shrink].into_iter().flatten().filter(|time| *time > facts.now).fold(Time::NEVER, Time::min)
+}

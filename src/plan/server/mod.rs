@@ -1,0 +1,15 @@
+//! One server: what is remembered of it, what HAProxy shows, where it goes next, and the step that takes it there.
+
+pub mod checks;
+pub mod decide;
+pub mod life;
+pub mod listed;
+pub mod member;
+pub mod observe;
+pub mod proof;
+pub mod record;
+pub mod retire;
+pub mod step;
+mod stored;
+pub mod vitals;
+pub mod weight;

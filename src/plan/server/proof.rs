@@ -1,0 +1,53 @@
+//! Whether a server has been shown to work. UP alone does not say so.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Admin, Check, Health, Server};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Proof {
+    /// UP may be false: HAProxy says so of any server that has just started or left `maint`.
+    None,
+    /// It has been DOWN, so the next UP comes from a check.
+    Awaited,
+    Given,
+}
+
+/// What the agent knows of a server, beside what HAProxy shows.
+#[derive(Clone, Copy, Debug)]
+pub struct Evidence {
+    pub is_joining: bool,
+    /// A step is under way that takes it out of `maint`.
+    pub is_leaving_maint: bool,
+    /// The agent's own probe passes, or there is no address to probe.
+    pub connects: bool,
+    /// The agent has marked it UP after its own probe.
+    pub marked_up: bool,
+}
+
+impl Proof {
+    pub fn next(self, server: &Server, evidence: Evidence) -> Self {
+        let Evidence { is_joining, is_leaving_maint, connects, marked_up } = evidence;
+        let was_given = self == Self::Given;
+        let given_if = |passed: bool| if passed { Self::Given } else { Self::None };
+
+        if server.is_unchecked() {
+            let rests_in_maint = server.in_maint() && !is_leaving_maint;
+            return given_if(if is_joining { connects } else { !rests_in_maint && (was_given || connects) });
+        }
+        if server.in_maint() {
+            return given_if(was_given && is_leaving_maint && server.imposed != Admin::Maint);
+        }
+        if server.health == Health::Down {
+            let has_yet_to_start_check = self == Self::None && is_joining && server.check == Check::Off;
+            return if has_yet_to_start_check { Self::None } else { Self::Awaited };
+        }
+        let has_risen = self == Self::Awaited && server.check == Check::On && server.last_check_passed == Some(true);
+        // Until `health down` is confirmed, a joining server's count of passes may be one that was there before.
+        let is_verified = server.load.is_some_and(|load| load.verified) && (!is_joining || server.tracks.is_some());
+        // A person, or `drain_checks`, has turned the check off.
+        let passes_probe = server.check == Check::Off && !is_joining && connects;
+        given_if(was_given || has_risen || is_verified || passes_probe || marked_up)
+    }
+}

@@ -1,0 +1,126 @@
+//! When a draining server may go to `maint`.
+
+use std::time::Duration;
+
+use super::life::Life;
+use super::member::Member;
+use crate::model::{
+    Admin, AdminSetting, Capacity, Cause, Check, DrainChecks, Ending, Health, Label, Peer, PeerBackend, Peers, Phase,
+    Server, Sight,
+};
+use crate::plan::facts::Facts;
+use crate::plan::reason::Wait;
+
+/// What holds back every retirement in a backend.
+pub struct Gate {
+    pub capacity: Capacity,
+    /// Ready endpoints that are still waited for.
+    pub joining: usize,
+    /// The version that is kept while its successor is verified, and for how much longer.
+    pub kept_version: Option<(Label, Duration)>,
+}
+
+pub fn judge(member: &Member<'_>, cause: Cause, gate: &Gate, facts: &Facts<'_>) -> Result<Ending, Wait> {
+    if is_dead(member, facts) {
+        return Ok(Ending::Dead);
+    }
+    if cause != Cause::Forced {
+        gate.lets_through(member)?;
+    }
+    drain_is_over(member, facts)
+}
+
+impl Gate {
+    fn lets_through(&self, member: &Member<'_>) -> Result<(), Wait> {
+        if !self.capacity.is_met() && !member.is_backup() {
+            return Err(Wait::Floor(self.capacity));
+        }
+        if self.joining > 0 {
+            return Err(Wait::Joining(self.joining));
+        }
+        match &self.kept_version {
+            Some((version, left)) if member.record.is_of(version) => Err(Wait::Verification(*left)),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn is_dead(member: &Member<'_>, facts: &Facts<'_>) -> bool {
+    let Some(server) = member.server.filter(|server| server.health == Health::Down && !server.in_maint()) else {
+        return false;
+    };
+    // DOWN may also be the agent's own doing, while a first check is awaited.
+    let has_failed = server.last_check_passed == Some(false)
+        || match server.check {
+            Check::On => false,
+            Check::Off if facts.policy.drain_checks == DrainChecks::Connect => facts.probe_of(server) == Some(false),
+            Check::Off | Check::Absent => true,
+        };
+    let is_unlisted = member.record.listed.unlisted_since().is_some();
+    let is_long_ago = |since| facts.now.since(since) >= facts.policy.dead_after;
+    let is_long_dead = server.load.is_some() && member.vitals.down_since.is_some_and(is_long_ago);
+    (is_unlisted && has_failed) || (member.phase() == Phase::Draining && is_long_dead)
+}
+
+/// Whether the server's own sessions are over, here and on every peer.
+pub fn drain_is_over(member: &Member<'_>, facts: &Facts<'_>) -> Result<Ending, Wait> {
+    let (Life::Draining { since }, Some(server)) = (member.life(), member.server.filter(|it| is_drained(it))) else {
+        return Err(Wait::FirstLook);
+    };
+    if facts.now.since(since) >= facts.policy.drain_timeout {
+        return Ok(Ending::TimedOut);
+    }
+    let load = server.load.ok_or(Wait::FirstLook)?;
+    if load.old_workers == Sight::Lost {
+        return Err(Wait::OldWorkers);
+    }
+    let needed = facts.policy.session_idle(facts.backend.sticky);
+    let idle_since = member.vitals.idle_since.ok_or(Wait::Connections(load.connections))?.max(since);
+    let idle = facts.now.since(idle_since);
+    if idle < needed {
+        return Err(Wait::Idle { idle, needed });
+    }
+    if matches!(load.old_workers, Sight::Until(counted_at) if counted_at < facts.now.before(idle) + needed) {
+        return Err(Wait::OldWorkers);
+    }
+    match facts.peers {
+        Peers::NotAskedYet => Err(Wait::PeersNotAsked),
+        Peers::Known(peers) => is_idle_everywhere(server, idle, needed, peers).map(|()| Ending::Idle),
+    }
+}
+
+fn is_drained(server: &Server) -> bool {
+    server.setting.admin == Admin::Drain || (server.drain_moves_queue && server.setting == AdminSetting::WEIGHTLESS)
+}
+
+/// A client may click on any replica, so all of them have to be idle over one and the same stretch of time.
+fn is_idle_everywhere(server: &Server, idle: Duration, needed: Duration, peers: &[Peer<'_>]) -> Result<(), Wait> {
+    let mut spells: Vec<(&Label, Phase, Duration)> = Vec::new();
+    let mut stalest = Duration::ZERO;
+    for peer in peers {
+        let backend = peer.backend.ok_or_else(|| Wait::PeerSilent(peer.name.clone()))?;
+        let Some((phase, idle_ms)) = on_peer(server, backend) else { continue };
+        let idle_then = idle_ms.ok_or_else(|| Wait::PeerBusy(peer.name.clone(), phase))?;
+        if phase != Phase::Retired {
+            let age = peer.age.saturating_add(Duration::from_millis(backend.age_ms));
+            stalest = stalest.max(age);
+            spells.push((peer.name, phase, Duration::from_millis(idle_then).saturating_add(age)));
+        }
+    }
+    let needed = needed.saturating_add(stalest);
+    match spells.into_iter().find(|(.., idle)| *idle < needed) {
+        Some((peer, phase, _)) => Err(Wait::PeerBusy(peer.clone(), phase)),
+        None if idle < needed => Err(Wait::Idle { idle, needed }),
+        None => Ok(()),
+    }
+}
+
+/// The server's phase on a peer, and for how many milliseconds it has been idle there.
+fn on_peer(server: &Server, peer: &PeerBackend) -> Option<(Phase, Option<u64>)> {
+    if let Some(there) = server.address.and_then(|address| peer.get(address)) {
+        return Some((there.phase, there.idle_ms));
+    }
+    let goes_by_name = server.address.is_none() || server.host.is_some();
+    let there = peer.by_name.iter().find(|there| goes_by_name && there.name == server.name)?;
+    Some((there.phase, there.idle_ms))
+}

@@ -1,0 +1,111 @@
+//! The difference between what a server has and what it should have, as a step that is noted before it is taken.
+
+use super::checks;
+use super::life::{Aim, Event, Life};
+use super::member::Member;
+use super::record::{RecordId, StepUnderWay};
+use crate::model::{Action, Address, Admin, AdminSetting, Change, Origin, Phase, Server, ServerName, Time};
+use crate::plan::facts::Facts;
+use crate::plan::reason::Reason;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub record: RecordId,
+    pub server: ServerName,
+    pub address: Option<Address>,
+    pub action: Action,
+    pub reason: Reason,
+}
+
+/// Notes the steps in the members' records, and returns them in the order to take them.
+pub fn derive(facts: &Facts<'_>, members: &mut [Member<'_>]) -> Vec<Step> {
+    // Before a canary comes in, the others need their new weights.
+    let (mut reweigh, mut put_in, mut take_out, mut other) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for member in members.iter_mut().filter(|member| member.managed) {
+        let Some(step) = step_for(member, facts) else { continue };
+        let steps: &mut Vec<Step> = match (&step.action, member.in_service(), member.target.in_service()) {
+            (Action::Change(_), true, true) => &mut reweigh,
+            (Action::Change(_), false, true) => &mut put_in,
+            (Action::Change(_), true, false) => &mut take_out,
+            _ => &mut other,
+        };
+        steps.push(step);
+    }
+    reweigh.into_iter().chain(put_in).chain(take_out).chain(other).collect()
+}
+
+/// While the agent is not acting, a step that HAProxy shows no trace of must not come about through a reload.
+pub fn abandon_unless_begun(member: &mut Member<'_>) {
+    let Some((step, server)) = member.record.step.zip(member.server) else { return };
+    if step.aim.is_some() && step.from == server.setting {
+        member.record.step = None;
+        member.record.setting = server.setting;
+        member.aim = None;
+        member.target = server.setting;
+    }
+}
+
+fn step_for(member: &mut Member<'_>, facts: &Facts<'_>) -> Option<Step> {
+    let phase_aimed_at_before = member.record.aim().map_or(member.phase(), Aim::phase);
+    if member.next_phase() != phase_aimed_at_before {
+        member.vitals.refusal = None;
+    }
+    let is_due = member.vitals.refusal.as_ref().is_none_or(|refusal| facts.now >= refusal.retry_at);
+    note(member, is_due, facts.now);
+
+    let placement = member.placement.take().map(|action| *action);
+    let Some(action) = placement.or_else(|| adjust(member, member.server?, facts)) else {
+        member.vitals.refusal = None;
+        return None;
+    };
+    let record = &member.record;
+    let server = if is_due { record.name.clone()? } else { return None };
+    Some(Step { record: record.id, server, address: record.address, action, reason: member.reason.clone() })
+}
+
+fn note(member: &mut Member<'_>, is_due: bool, now: Time) {
+    let record = &mut *member.record;
+    record.setting = member.target;
+    // Some changes of state need no command, and a server that HAProxy does not have has nothing to show.
+    let is_shown = |aim: &Aim| member.server.is_none_or(|server| aim.is_shown_by(server.setting));
+    if let Some(aim) = member.aim.filter(is_shown) {
+        record.undergo(Event::Reached(aim), now);
+    }
+    let Some(server) = member.server else {
+        record.place = record.place.with_placing(member.placement.is_some());
+        return;
+    };
+    let aim = member.aim.filter(|aim| aim.phase() != record.phase());
+    let sent_at = match record.step {
+        Some(step) if !is_due || aim.is_none() => step.sent_at,
+        _ => now,
+    };
+    record.step = (server.setting != member.target).then_some(StepUnderWay { from: server.setting, aim, sent_at });
+}
+
+fn adjust(member: &mut Member<'_>, server: &Server, facts: &Facts<'_>) -> Option<Action> {
+    let (from, to) = (server.setting, member.target);
+    let mut change = Change::between(from, to);
+    change.compute_cookie = comes_in(from, to)
+        && server.origin == Origin::Added
+        && facts.backend.cookie.is_some()
+        && server.cookie.is_none();
+    checks::complete(&mut change, member, server, facts);
+    if change != Change::default() {
+        Some(Action::Change(change))
+    } else {
+        must_close_sessions(member, facts).then_some(Action::CloseSessions)
+    }
+}
+
+/// A person may have taken the server out of `maint`, so entering service counts too.
+fn comes_in(from: AdminSetting, to: AdminSetting) -> bool {
+    (from.admin == Admin::Maint && to.admin != Admin::Maint) || (to.in_service() && !from.in_service())
+}
+
+fn must_close_sessions(member: &Member<'_>, facts: &Facts<'_>) -> bool {
+    let Life::Retired { since, drain_since, .. } = member.life() else { return false };
+    let has_timed_out = facts.now.since(drain_since.unwrap_or(since)) >= facts.policy.drain_timeout;
+    let lingers = member.next_phase() == Phase::Retired && member.vitals.has_connections();
+    facts.policy.kill_at_timeout && has_timed_out && lingers && !member.vitals.sessions_closed
+}

@@ -1,0 +1,102 @@
+//! What a server's counters have shown: its traffic, and for how long it has been idle or dead.
+
+use std::time::Duration;
+
+use crate::model::{Admin, Counters, Health, Label, Load, Server, Sight, Time};
+
+/// None of this outlasts the agent. Each field starts at the value that makes the agent wait longer.
+#[derive(Clone, Debug, Default)]
+pub struct Vitals {
+    activity: Option<u64>,
+    /// Since HAProxy's process started.
+    pub counters: Option<Counters>,
+    /// Since the look before the last.
+    pub traffic: Counters,
+    pub connections: Option<u64>,
+    counted_at: Time,
+    /// When its counters were last read in the process before this one, until they have been read in this one.
+    counted_before_reload: Option<Time>,
+    pub idle_since: Option<Time>,
+    /// Since when it has been DOWN with no connection.
+    pub down_since: Option<Time>,
+    /// It has been seen in `maint` with no connection, which lasts for as long as it stays there.
+    pub emptied: bool,
+    /// The agent has closed its connections since it went to `maint`.
+    pub sessions_closed: bool,
+    /// The agent has marked it UP after its own probe, and will not overrule HAProxy's check a second time.
+    pub marked_up: bool,
+    pub refusal: Option<Refusal>,
+}
+
+/// HAProxy has refused a step.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub why: Label,
+    pub retry_at: Time,
+}
+
+impl Vitals {
+    /// The server is in a new process, or in none.
+    pub fn start_over(&mut self, now: Time) {
+        // The old process took its last counts with it, so the time since they were read does not count as idle.
+        // Starting again from zero would let frequent reloads keep a drain from ever ending.
+        let idle_since = self.idle_since.map(|since| since + now.since(self.counted_at));
+        let counted_before_reload = self.counted_before_reload.or(Some(self.counted_at));
+        *self = Self { idle_since, counted_before_reload, counted_at: now, ..Self::default() };
+    }
+
+    /// `probed` is the outcome of the agent's own latest probe.
+    pub fn update(&mut self, server: &Server, probed: Option<bool>, now: Time) {
+        if probed == Some(false) || server.in_maint() {
+            self.marked_up = false;
+        }
+        if !server.in_maint() {
+            self.emptied = false;
+            self.sessions_closed = false;
+        }
+        let is_failing = server.health == Health::Down && !server.in_maint();
+        let is_unused = server.load.map_or(self.connections.unwrap_or(0), |load| load.connections) == 0;
+        self.down_since = (is_failing && is_unused).then(|| self.down_since.unwrap_or(now));
+
+        self.traffic = Counters::default();
+        if let Some(load) = &server.load {
+            self.count(load, now);
+            self.emptied = server.in_maint() && load.connections == 0;
+        }
+        if server.setting.in_service() && server.imposed == Admin::Ready {
+            self.idle_since = None;
+        }
+    }
+
+    fn count(&mut self, load: &Load, now: Time) {
+        // With no connection open a request may still have come and gone.
+        let activity_before = self.activity.replace(load.activity);
+        let was_visited = match self.counted_before_reload.take() {
+            Some(counted_at) => was_visited_within(now.since(counted_at), load),
+            None => activity_before != Some(load.activity),
+        };
+        if load.connections > 0 || load.old_workers == Sight::Lost {
+            self.idle_since = None;
+        } else if was_visited || self.idle_since.is_none() {
+            self.idle_since = Some(now);
+        }
+        self.connections = Some(load.connections);
+        self.counted_at = now;
+
+        let before = self.counters.replace(load.counters).unwrap_or(load.counters);
+        self.traffic = Counters {
+            requests: load.counters.requests.saturating_sub(before.requests),
+            errors: load.counters.errors.saturating_sub(before.errors),
+        };
+    }
+
+    pub fn has_connections(&self) -> bool {
+        self.connections.is_some_and(|open| open > 0)
+    }
+}
+
+/// For the first count in a process, which starts above zero with `stats-file` or `shm-stats-file`.
+fn was_visited_within(span: Duration, load: &Load) -> bool {
+    // HAProxy's whole seconds can overstate the time by almost one.
+    load.activity > 0 && load.last_request.is_some_and(|ago| ago < span + Duration::from_secs(1))
+}

@@ -1,0 +1,95 @@
+//! What is wrong with a whole backend, each with its cure.
+
+use std::fmt;
+
+use crate::model::{Address, Label, ServerName, SlotLoss, counted};
+
+/// Something about a whole backend that needs a person.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Warning {
+    OutOfSlots(usize),
+    NoSlots,
+    SlotsWithoutAddress,
+    SlotLoss(SlotLoss),
+    CannotAdd,
+    AddingCrashesHaproxy,
+    SharedName(ServerName),
+    PlainBesideTls,
+    NoCookie(Label),
+    StaticSlotCookie(Label),
+    FixedWeights,
+    EmptyAnswer,
+    /// How many, and the first of them.
+    Overdue(usize, Option<Address>),
+}
+
+impl Warning {
+    /// It is the same warning as `earlier`, though its counts may differ.
+    pub fn repeats(&self, earlier: &Self) -> bool {
+        match (self, earlier) {
+            (Self::OutOfSlots(_), Self::OutOfSlots(_)) => true,
+            (Self::Overdue(_, first), Self::Overdue(_, before)) => first == before,
+            _ => self == earlier,
+        }
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OutOfSlots(count) => write!(
+                f,
+                "out of slots: no slot for {}; raise the number on the `server-template` line",
+                counted(*count, "ready endpoint")
+            ),
+            Self::NoSlots => f.write_str(
+                "has no slots, so no endpoint can be put in; add `server-template s 64 slot.invalid:80 check inter 1s \
+                 fastinter 100ms downinter 250ms disabled init-addr last,127.0.0.1` to it",
+            ),
+            Self::SlotsWithoutAddress => {
+                f.write_str("has slots that can never take an address; write `init-addr last,127.0.0.1` on their line")
+            }
+            Self::SlotLoss(SlotLoss::ZeroWarning) => f.write_str(
+                "with `zero-warning` HAProxy cannot start with a slot in service, so requests fail for a moment at each \
+                 reload; remove `zero-warning`, or use added servers with `backend_file`",
+            ),
+            Self::SlotLoss(SlotLoss::NoPort) => f.write_str(
+                "its slots have no port of their own, so requests fail for a moment at each reload; write \
+                 `slot.invalid:80` on their line",
+            ),
+            Self::AddingCrashesHaproxy => f.write_str(
+                "with `option external-check` an added server crashes HAProxy, so none is added; use slots",
+            ),
+            Self::SharedName(name) => write!(
+                f,
+                "several servers are called {name}, and a command may reach any of them, so they are left alone; give \
+                 each its own name"
+            ),
+            Self::CannotAdd => f.write_str("HAProxy before 2.6 cannot add servers; use `servers = \"slots\"`"),
+            Self::PlainBesideTls => {
+                f.write_str("its servers use TLS, so no plain one is added; put their `ssl` options in `server_options`")
+            }
+            Self::NoCookie(name) => write!(
+                f,
+                "cannot be sticky: its new servers get no cookie; add `dynamic` to its `cookie {name}` line, and a \
+                 `dynamic-cookie-key` that is the same on every replica"
+            ),
+            Self::StaticSlotCookie(name) => write!(
+                f,
+                "its slots have fixed cookies, which send a client to a slot's next occupant; remove `cookie` from \
+                 their line, add `dynamic` to the `cookie {name}` line, and add a `dynamic-cookie-key`"
+            ),
+            Self::FixedWeights => f.write_str(
+                "its balance algorithm refuses weights, so the configured ones are used; choose `roundrobin`, \
+                 `leastconn` or `random`, or add `hash-type consistent`",
+            ),
+            Self::EmptyAnswer => f.write_str(
+                "the source's answer is empty, so its working servers are held; set `allow_empty = true` if that is meant",
+            ),
+            Self::Overdue(count, first) => {
+                write!(f, "{} not proven within join_timeout, and no longer waited for", counted(*count, "endpoint"))?;
+                first.map_or(Ok(()), |first| write!(f, "; the status says what {first} lacks"))
+            }
+        }
+    }
+}
