@@ -7,8 +7,8 @@ use axum::routing::post;
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 
+use super::error::error;
 use super::handle::Handle;
-use super::http::error;
 use crate::engine::{Order, Rejection, Target};
 use crate::model::BackendName;
 

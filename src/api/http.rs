@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, get};
-use axum::{Json, Router};
 
 use super::clients::Clients;
+use super::error::error;
 use super::handle::Handle;
-use super::sharing::{Facts, Page};
+use super::sharing::{Freshness, Page};
 use super::status::Status;
 use super::wait::Waits;
 use super::{peers, wait};
@@ -24,18 +25,14 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 
 /// The tasks behind the routes run on the calling thread.
 pub(super) fn routes(handle: &Handle, clients: &Arc<Clients>) -> Router {
-    let page = |content_type, facts, render| page(content_type, Page::start(handle.clone(), facts, render));
+    let page = |content_type, freshness, render| page(content_type, Page::start(handle.clone(), freshness, render));
     Router::new()
         .route("/healthz", get(alive).with_state(handle.clone()))
         .route("/readyz", get(ready).with_state(handle.clone()))
-        .route("/metrics", page(OPENMETRICS, Facts::AsKnown, metrics))
-        .route("/v1/status", page(JSON, Facts::FreshCounters, status))
+        .route("/metrics", page(OPENMETRICS, Freshness::AsKnown, metrics))
+        .route("/v1/status", page(JSON, Freshness::FreshCounters, status))
         .route("/v1/wait", get(wait::route).with_state(Waits::start(handle.clone(), clients.clone())))
-        .route("/v1/peer", page(JSON, Facts::AsKnown, peers::page))
-}
-
-pub(super) fn error(code: StatusCode, message: impl ToString) -> Response {
-    (code, Json(serde_json::json!({ "error": message.to_string() }))).into_response()
+        .route("/v1/peer", page(JSON, Freshness::AsKnown, peers::page))
 }
 
 fn page(content_type: &'static str, page: Page) -> MethodRouter {

@@ -2,7 +2,6 @@
 //! of a backend go when it does. Labels hold only backend names and fixed words, which need no escaping.
 
 use std::sync::atomic::AtomicU64;
-use std::time::Duration;
 
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
@@ -12,7 +11,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use crate::clock::now;
-use crate::engine::{BackendView, Snapshot};
+use crate::engine::{BackendEvent, BackendView, Event, Snapshot};
 use crate::log_queue::LogQueue;
 use crate::model::{BackendName, Phase, Time};
 use crate::plan::{Report, Warning};
@@ -57,29 +56,25 @@ fn flag(on: bool) -> f64 {
 }
 
 impl Metrics {
-    pub fn socket_failed(&self) {
-        self.socket_errors.inc();
-    }
-
-    pub fn command_refused(&self) {
-        self.refusals.inc();
-    }
-
-    pub fn reloaded(&self) {
-        self.reloads.inc();
-    }
-
-    pub fn drained(&self, backend: &BackendName, took: Duration) {
-        self.drains.get_or_create(&of(backend)).observe(took.as_secs_f64());
-    }
-
-    pub fn reacted(&self, backend: &BackendName, took: Duration) {
-        self.reactions.get_or_create(&of(backend)).observe(took.as_secs_f64());
-    }
-
-    pub fn forget(&self, backend: &BackendName) {
-        self.drains.remove(&of(backend));
-        self.reactions.remove(&of(backend));
+    pub fn count(&self, event: &Event) {
+        match event {
+            Event::PassFailed => _ = self.socket_errors.inc(),
+            Event::Reloaded { .. } => _ = self.reloads.inc(),
+            Event::Backend(_, BackendEvent::StepRefused { .. }) => _ = self.refusals.inc(),
+            Event::Backend(backend, BackendEvent::Reacted(took)) => {
+                self.reactions.get_or_create(&of(backend)).observe(took.as_secs_f64());
+            }
+            Event::Backend(backend, BackendEvent::PhaseChanged { from: Some(from), to: Phase::Retired, .. })
+                if from.phase == Phase::Draining =>
+            {
+                self.drains.get_or_create(&of(backend)).observe(from.lasted.as_secs_f64());
+            }
+            Event::Backend(backend, BackendEvent::Dropped) => {
+                self.drains.remove(&of(backend));
+                self.reactions.remove(&of(backend));
+            }
+            _ => {}
+        }
     }
 
     pub fn render(&self, snapshot: &Snapshot, now: Time) -> String {

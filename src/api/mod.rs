@@ -3,8 +3,10 @@
 mod clients;
 mod connection;
 mod control;
+mod error;
 mod handle;
 mod http;
+mod judge;
 mod limits;
 mod listen;
 mod metrics;
@@ -14,18 +16,17 @@ mod reply;
 mod sharing;
 pub mod status;
 mod thread;
-mod verdict;
 mod wait;
 
 pub use control::OrderBody;
 pub use handle::{Handle, Request, Reread};
+pub use judge::{Goal, Question, WaitAnswer, judge};
 pub use listen::{CONTROL_SOCKET, Listeners};
 pub use metrics::Metrics;
 #[cfg(feature = "internals")]
 pub use peers::peer_backends;
 pub use peers::{ask_peers_once, follow_peers};
 pub use reply::{Reply, ReplyError};
-pub use verdict::{Goal, Question, Verdict, judge};
 
 /// A client that goes only where it is told, and needs no CA certificates on the machine.
 pub fn plain_client() -> reqwest::ClientBuilder {

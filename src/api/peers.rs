@@ -11,7 +11,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
 use super::handle::Handle;
-use super::{Goal, Reply, ReplyError, Verdict, plain_client, thread};
+use super::{Goal, Reply, ReplyError, WaitAnswer, plain_client, thread};
 use crate::clock::now;
 use crate::config::{Config, PeerAddress};
 use crate::engine::{Fleet, PeerView, Snapshot, Target};
@@ -118,20 +118,20 @@ impl Asker {
         Self(Semaphore::new(at_once))
     }
 
-    pub async fn ask(&self, peer: &Label, goal: Goal, targets: &[Target]) -> Result<Verdict, String> {
+    pub async fn ask(&self, peer: &Label, goal: Goal, targets: &[Target]) -> Result<WaitAnswer, String> {
         let asking = async {
             let _turn = self.0.acquire().await;
             let targets = targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
             let query = [(goal.as_str(), targets.as_str()), ("timeout", "0s"), ("local", "true")];
             read(ask(peer.as_str(), "/v1/wait", &query).await?, LARGEST_VERDICT).await
         };
-        let theirs: Verdict = parse(within(WAIT_PATIENCE, asking).await?)?;
+        let theirs: WaitAnswer = parse(within(WAIT_PATIENCE, asking).await?)?;
         let first = |lines: &[String]| lines.iter().take(MOST_LINES).map(|line| printable(line)).collect();
-        Ok(Verdict {
+        Ok(WaitAnswer {
             done: theirs.done,
             waiting_for: first(&theirs.waiting_for),
             warnings: first(&theirs.warnings),
-            ..Verdict::default()
+            ..WaitAnswer::default()
         })
     }
 }

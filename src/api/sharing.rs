@@ -125,7 +125,7 @@ fn servers_in(snapshot: &Snapshot, scope: &Scope) -> usize {
 
 /// What a page is made from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Facts {
+pub(super) enum Freshness {
     AsKnown,
     FreshCounters,
 }
@@ -134,7 +134,7 @@ pub(super) enum Facts {
 pub(super) struct Page(mpsc::Sender<oneshot::Sender<Bytes>>);
 
 impl Page {
-    pub fn start(handle: Handle, facts: Facts, render: fn(&Handle) -> Vec<u8>) -> Self {
+    pub fn start(handle: Handle, freshness: Freshness, render: fn(&Handle) -> Vec<u8>) -> Self {
         let (requests, mut queue) = mpsc::channel::<oneshot::Sender<Bytes>>(QUEUE);
         tokio::spawn(async move {
             let mut spacing = Spacing::new(FULL_LOOK_SPACING);
@@ -143,7 +143,7 @@ impl Page {
                 spacing.wait().await;
                 let mut batch = vec![first];
                 batch.extend(std::iter::from_fn(|| queue.try_recv().ok()));
-                if facts == Facts::FreshCounters {
+                if freshness == Freshness::FreshCounters {
                     spacing.charge(&handle.snapshot(), &Scope::All);
                     handle.look(&Scope::All, true, STATUS_PATIENCE).await;
                 }

@@ -165,20 +165,17 @@ impl Server {
 
 impl Rollout {
     fn of(report: &RolloutReport) -> Self {
-        let standing = &report.state;
-        let rollback = standing.verdict.as_ref().filter(|verdict| !verdict.promoted && standing.rolled_back.is_some());
-        let (stage, step) = match standing.trial.as_ref().map(|trial| trial.stage) {
+        let state = &report.state;
+        let rollback = state.verdict.as_ref().filter(|verdict| !verdict.promoted && state.rolled_back.is_some());
+        let (stage, step) = match state.trial.as_ref().map(|trial| trial.stage) {
             Some(Stage::Waiting) => ("waiting", None),
             Some(Stage::Step(index)) => ("canary", Some(index.saturating_add(1))),
             Some(Stage::Verifying) => ("verifying", None),
-            None if standing.rolled_back.is_some() => ("rolled_back", None),
+            None if state.rolled_back.is_some() => ("rolled_back", None),
             None => ("steady", None),
         };
-        let versions = standing
-            .trial
-            .as_ref()
-            .map(|trial| (&trial.old, &trial.new))
-            .or(rollback.map(|it| (&it.over, &it.version)));
+        let versions =
+            state.trial.as_ref().map(|trial| (&trial.old, &trial.new)).or(rollback.map(|it| (&it.over, &it.version)));
         let side = |version: &Label, counters: Counters| Version {
             version: version.clone(),
             requests: counters.requests,
@@ -187,14 +184,14 @@ impl Rollout {
         };
         Self {
             stage: stage.into(),
-            live: standing.live.clone(),
+            live: state.live.clone(),
             old: versions.map(|(old, _)| side(old, report.old)),
             new: versions.map(|(_, new)| side(new, report.new)),
             step,
             share: report.share.map(|(set, _)| set),
             actual_share: report.share.map(|(_, actual)| actual),
             waiting_for: report.waiting_for.clone(),
-            rolled_back: standing.rolled_back.clone(),
+            rolled_back: state.rolled_back.clone(),
             rollback_reason: rollback.map(|verdict| verdict.why.clone()),
         }
     }

@@ -14,12 +14,12 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::clients::{Client, Clients};
+use super::error::error;
 use super::handle::{Handle, Scope};
-use super::http::error;
 use super::parking::{Blocker, Parking};
 use super::peers::Asker;
 use super::sharing::{Budget, LOOK_PATIENCE, Looks};
-use super::{Goal, Question, Verdict, judge};
+use super::{Goal, Question, WaitAnswer, judge};
 use crate::engine::{Fleet, Rejection, Snapshot};
 use crate::model::{Label, printable};
 use crate::syntax::Span;
@@ -162,8 +162,8 @@ impl Waits {
         budget.spend(|| work(&self.handle.snapshot())).await
     }
 
-    async fn ask(&self, question: &Question, scope: &Scope, local: bool) -> Result<Verdict, Rejection> {
-        let slow = || Ok(Verdict::not_yet("HAProxy is slow to answer".into()));
+    async fn ask(&self, question: &Question, scope: &Scope, local: bool) -> Result<WaitAnswer, Rejection> {
+        let slow = || Ok(WaitAnswer::not_yet("HAProxy is slow to answer".into()));
         let Ok(Some(ticket)) = timeout(LOOK_PATIENCE, self.looks.look(scope.clone())).await else { return slow() };
         let judging = self.study(question, |snapshot| {
             let verdict = if ticket.is_served(snapshot, scope) { judge(snapshot, question) } else { slow() };
@@ -175,7 +175,7 @@ impl Waits {
             return Ok(verdict);
         }
         if !fleet.asked {
-            return Ok(Verdict::not_yet("the peers have not been asked yet".into()));
+            return Ok(WaitAnswer::not_yet("the peers have not been asked yet".into()));
         }
         if fleet.peers.is_empty() {
             return Ok(verdict);
@@ -186,7 +186,7 @@ impl Waits {
         Ok(if still.done { verdict } else { still })
     }
 
-    async fn add_the_peers(&self, fleet: Arc<Fleet>, goal: Goal, verdict: &mut Verdict) {
+    async fn add_the_peers(&self, fleet: Arc<Fleet>, goal: Goal, verdict: &mut WaitAnswer) {
         for peer in fleet.peers.iter().filter(|peer| peer.given_up) {
             let name = &peer.name;
             verdict.warnings.push(format!("peer {name} has been silent for longer than peer_timeout, and is left out"));
@@ -202,7 +202,7 @@ impl Waits {
         });
         let answers = join_all(asking).await;
         for ((name, _), theirs) in counted.iter().zip(answers) {
-            let theirs = theirs.unwrap_or_else(|why| Verdict::not_yet(format!("cannot be asked: {why}")));
+            let theirs = theirs.unwrap_or_else(|why| WaitAnswer::not_yet(format!("cannot be asked: {why}")));
             let named = |text: &String| printable(&format!("peer {name}: {text}"));
             verdict.done &= theirs.done;
             verdict.waiting_for.extend(theirs.waiting_for.iter().map(named));

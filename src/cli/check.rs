@@ -4,8 +4,8 @@ use std::sync::Arc;
 use clap::Args;
 use serde_json::json;
 
+use super::output::{Failure, say, say_json};
 use super::setup::Setup;
-use super::{Failure, say, say_json};
 use crate::config::Config;
 use crate::haproxy::cfg::{self as haproxy_cfg, HaproxyCfg};
 use crate::model::counted;

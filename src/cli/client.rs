@@ -1,5 +1,6 @@
 //! How commands reach a running agent: by its control socket, or by URL.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,11 +9,10 @@ use reqwest::{Client, RequestBuilder, StatusCode};
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use super::Failure;
-use crate::api::CONTROL_SOCKET;
-use crate::api::{Reply, ReplyError, plain_client};
+use super::output::Failure;
+use crate::api::{CONTROL_SOCKET, Reply, ReplyError, plain_client};
 use crate::config::{Config, DEFAULT_PATH, default_state_dir};
-use crate::model::root_cause;
+use crate::model::{find_cause, root_cause};
 
 /// Longer than a pass can wait on a socket that hangs.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -87,8 +87,9 @@ impl Agent {
 
     async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Trouble> {
         let unreachable = |error: reqwest::Error| {
+            let kind = find_cause(&error).map(io::Error::kind);
             let cause = root_cause(&error.without_url());
-            let cure = if cause.contains("ermission denied") {
+            let cure = if kind == Some(io::ErrorKind::PermissionDenied) {
                 "run this as its user or as root"
             } else {
                 "is `drainward run` running?"

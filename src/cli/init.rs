@@ -1,7 +1,7 @@
 use clap::Args;
 
 use super::check::CfgFlag;
-use super::{Failure, say};
+use super::output::{Failure, say};
 use crate::config::Pattern;
 use crate::haproxy::Socket;
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use atomic_write_file::AtomicWriteFile;
 use clap::Args;
 
-use super::{Failure, note, say};
+use super::output::{Failure, note, say};
 
 #[derive(Debug, Args)]
 pub(super) struct InstallSelf {

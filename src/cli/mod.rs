@@ -7,6 +7,7 @@ mod init;
 mod install_self;
 mod logging;
 mod order;
+mod output;
 mod plan;
 mod setup;
 mod status;
@@ -16,12 +17,11 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
+use self::output::{Failure, note};
 use crate::api::OrderBody;
-use crate::config::ConfigError;
 use crate::log_queue::LogQueue;
-use crate::model::printable;
 
 /// Moves servers in and out of HAProxy so that a deploy loses no request and no sticky session, and needs no reload.
 #[derive(Debug, Parser)]
@@ -76,23 +76,6 @@ enum Command {
     Generate(generate::Generate),
 }
 
-/// Why a command did not succeed. The kind is the exit status.
-#[derive(Clone, Debug, thiserror::Error)]
-enum Failure {
-    #[error("{0}")]
-    Failed(String),
-    #[error("{0}")]
-    Usage(String),
-    #[error("{0}")]
-    TimedOut(String),
-}
-
-impl From<ConfigError> for Failure {
-    fn from(error: ConfigError) -> Self {
-        Self::Usage(error.to_string())
-    }
-}
-
 pub fn main() -> ExitCode {
     let Cli { config, command } = Cli::parse();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -123,7 +106,7 @@ async fn execute(command: Command, config: Option<&std::path::Path>) -> Result<(
             crate::daemon::run(config, Arc::new(move || setup.load(path.as_deref()))).await.map_err(Failure::Failed)
         }
         Command::Init(init) => init.run().await,
-        Command::Generate(generate) => generate.run(),
+        Command::Generate(generate) => generate.run(Cli::command()),
         Command::Check(check) => check.run(config).await,
         Command::Plan(plan) => plan.run(config).await,
         Command::Status(show) => show.run(config).await,
@@ -137,23 +120,4 @@ async fn execute(command: Command, config: Option<&std::path::Path>) -> Result<(
         Command::Reload(common) => common.run(config, OrderBody::Reload, None).await,
         Command::InstallSelf(install) => install.run(),
     }
-}
-
-/// Prints a result. `println!` would panic if the reader has gone, as `head` does.
-fn say(text: &str) {
-    let _ = writeln!(std::io::stdout(), "{text}");
-}
-
-fn say_json(value: &impl serde::Serialize) {
-    say(&serde_json::to_string_pretty(value).unwrap_or_default());
-}
-
-/// Prints one line of progress, warning or failure.
-fn note(text: &str) {
-    let line = format!("drainward: {}\n", printable(text));
-    let _ = if LogQueue::is_started() {
-        LogQueue.write_all(line.as_bytes())
-    } else {
-        std::io::stderr().write_all(line.as_bytes())
-    };
 }

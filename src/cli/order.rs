@@ -4,10 +4,10 @@ use std::path::Path;
 
 use clap::Args;
 
-use super::Failure;
 use super::client::{Local, Trouble};
+use super::output::Failure;
 use super::wait::{self, Progress, TARGET_HELP};
-use crate::api::{Goal, OrderBody, Question, Verdict};
+use crate::api::{Goal, OrderBody, Question, WaitAnswer};
 use crate::engine::{Outcome, Target};
 use crate::model::BackendName;
 use crate::syntax::Span;
@@ -108,7 +108,7 @@ impl Common {
                 tokio::time::sleep(wait::RETRY).await;
             };
             (changed, message) = (outcome.changed, outcome.message);
-            let mut verdict = Verdict { done: true, ..Verdict::default() };
+            let mut verdict = WaitAnswer { done: true, ..WaitAnswer::default() };
             if let Some(question) = &then {
                 verdict = wait::until(&agents, question, &mut progress).await?;
                 message = format!("{} is {}", texts(&question.targets).join(", "), question.goal.as_str());

@@ -6,9 +6,9 @@ use clap::Args;
 use comfy_table::Cell;
 use serde_json::json;
 
+use super::output::{Failure, say, say_json};
 use super::setup::Setup;
 use super::status::{heading, or_dash, phase_cell, plain_table};
-use super::{Failure, say, say_json};
 use crate::api::status::Backend;
 use crate::clock::now;
 use crate::daemon::{Preview, inspect};
@@ -46,7 +46,7 @@ impl Plan {
             faults.push("no backend of HAProxy matches the config; correct the glob".into());
         }
         let last = faults.pop();
-        faults.iter().for_each(|fault| super::note(fault));
+        faults.iter().for_each(|fault| super::output::note(fault));
         last.map_or(Ok(()), |fault| Err(Failure::Failed(fault)))
     }
 }

@@ -7,7 +7,7 @@ use clap::Args;
 use comfy_table::{Cell, Color, ContentArrangement, Table};
 
 use super::client::{Agent, Local};
-use super::{Failure, say, say_json};
+use super::output::{Failure, say, say_json};
 use crate::api::status::{Backend, Rollout, Server, Status, Version};
 use crate::model::{Mode, Phase, format_duration, printable};
 

@@ -8,8 +8,8 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::client::{Agent, Local, Trouble};
-use super::{Failure, note, say, say_json};
-use crate::api::{Goal, Question, Verdict};
+use super::output::{Failure, note, say, say_json};
+use crate::api::{Goal, Question, WaitAnswer};
 use crate::engine::{Machine, Target};
 use crate::model::{format_duration, printable};
 use crate::syntax::Span;
@@ -101,7 +101,11 @@ pub(super) fn expand(target: &Target) -> Result<Vec<Target>, Failure> {
 }
 
 /// Returns once every agent says yes in the same round.
-pub(super) async fn until(agents: &[Agent], question: &Question, progress: &mut Progress) -> Result<Verdict, Failure> {
+pub(super) async fn until(
+    agents: &[Agent],
+    question: &Question,
+    progress: &mut Progress,
+) -> Result<WaitAnswer, Failure> {
     let targets = question.targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
     // The first round is short, so that the reason for a wait shows at once.
     let mut poll = Duration::ZERO;
@@ -112,15 +116,15 @@ pub(super) async fn until(agents: &[Agent], question: &Question, progress: &mut 
             ("timeout", &length),
             ("must_exist", &question.must_exist.to_string()),
         ];
-        let asking = agents.iter().map(|agent| progress.within(agent, agent.get::<Verdict>("/v1/wait", &query)));
-        let mut all = Verdict { done: true, ..Verdict::default() };
+        let asking = agents.iter().map(|agent| progress.within(agent, agent.get::<WaitAnswer>("/v1/wait", &query)));
+        let mut all = WaitAnswer { done: true, ..WaitAnswer::default() };
         for (agent, answer) in agents.iter().zip(join_all(asking).await) {
             let named = |text: String| {
                 if agents.len() > 1 && !text.contains(&agent.name) { format!("{}: {text}", agent.name) } else { text }
             };
             let verdict = match answer {
                 Ok(verdict) => verdict,
-                Err(Trouble::Passing(why)) => Verdict::not_yet(why),
+                Err(Trouble::Passing(why)) => WaitAnswer::not_yet(why),
                 Err(Trouble::Final(failure)) => return Err(failure),
             };
             all.done &= verdict.done;
@@ -190,7 +194,7 @@ impl Progress {
 
     pub fn finish(
         self,
-        outcome: Result<Verdict, Failure>,
+        outcome: Result<WaitAnswer, Failure>,
         message: &str,
         changed: Option<bool>,
         json: bool,
@@ -199,7 +203,7 @@ impl Progress {
             let _ = write!(std::io::stderr(), "\r\x1b[K");
         }
         let failure = outcome.as_ref().err().cloned();
-        let verdict = outcome.unwrap_or(Verdict { waiting_for: self.waiting_for, ..Verdict::default() });
+        let verdict = outcome.unwrap_or(WaitAnswer { waiting_for: self.waiting_for, ..WaitAnswer::default() });
         if json {
             let mut document = serde_json::json!(verdict);
             document["message"] = failure.is_none().then_some(message).into();

@@ -60,7 +60,7 @@ pub struct Config {
     pub peer_timeout: Option<Duration>,
     /// Names in their order, then globs, with longer ones first. The first that matches a backend applies.
     pub tables: Vec<Arc<BackendConfig>>,
-    /// A glimpse of one server takes as long as reading this many. No key sets it; the simulation's backends are small.
+    /// A spot check of one server takes as long as reading this many. No key sets it; the simulation's backends are small.
     pub servers_per_spot_check: usize,
 }
 

@@ -49,7 +49,7 @@ pub async fn inspect(config: Arc<Config>) -> Result<Inspection, String> {
     let saved = state_dir::peek(&config.state_dir).unwrap_or_else(unreadable);
     let state_problem = saved.problem.clone();
     let mut io = SystemIo::new(config.clone(), None);
-    let mut engine = Engine::new(config.clone(), saved, Arc::default(), now());
+    let mut engine = Engine::new(config.clone(), saved, now());
     read(&mut engine, &mut io).await?;
     ask_about_old_workers(&mut engine, &io).await;
 
@@ -83,7 +83,7 @@ pub async fn inspect(config: Arc<Config>) -> Result<Inspection, String> {
             let plan = managed.plan(backend, generation, &fleet, now());
             (steps, managed.report) = (plan.steps, Some(Arc::new(plan.report)));
         }
-        (managed.shown, managed.warnings) = (managed.report.clone(), managed.current_warnings());
+        managed.warnings = managed.current_warnings();
         let mut view = managed.view();
         if let Some(source) = view.source.as_mut().filter(|_| managed.is_active() && !managed.has_heard()) {
             source.error = Some(format!("no answer within {} seconds", SOURCE_PATIENCE.as_secs()));

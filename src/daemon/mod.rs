@@ -2,6 +2,7 @@
 
 mod disk;
 mod inspect;
+mod log;
 mod run;
 mod system_io;
 mod systemd;

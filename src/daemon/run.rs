@@ -10,15 +10,14 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::disk::state_dir::StateDir;
+use super::log;
 use super::system_io::SystemIo;
 use super::systemd::Systemd;
 use super::tasks::master::MasterWatch;
 use super::tasks::peers::PeerWatch;
 use super::tasks::probes::{self, Probes};
 use super::tasks::sources::Sources;
-use crate::api::Handle;
-use crate::api::{self, Metrics};
-use crate::api::{Request, Reread};
+use crate::api::{self, Handle, Metrics, Request, Reread};
 use crate::clock::now;
 use crate::config::Config;
 use crate::engine::{Engine, Outcome, Snapshot};
@@ -40,7 +39,7 @@ pub async fn run(config: Config, reread: Reread) -> Result<(), String> {
     let listeners = api::Listeners::bind(&config)?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), state_dir = %config.state_dir.display(), "started");
     let metrics: Arc<Metrics> = Arc::default();
-    let mut engine = Engine::new(config.clone(), saved, metrics.clone(), now());
+    let mut engine = Engine::new(config.clone(), saved, now());
     let snapshots = watch::Sender::new(Arc::new(engine.snapshot(now())));
     let (requests, inbox) = mpsc::channel(4096);
     let handle = Handle {
@@ -48,7 +47,7 @@ pub async fn run(config: Config, reread: Reread) -> Result<(), String> {
         requests,
         tickets: Arc::default(),
         reread: Arc::new(Mutex::new(reread)),
-        metrics,
+        metrics: metrics.clone(),
         instance: fastrand::u64(..),
     };
     let _serving = listeners.serve(&handle).map_err(failed)?;
@@ -61,6 +60,7 @@ pub async fn run(config: Config, reread: Reread) -> Result<(), String> {
         systemd: Systemd::new(),
         instance: handle.instance,
         engine,
+        metrics,
         probes,
         outcomes,
         inbox,
@@ -86,6 +86,7 @@ pub async fn run(config: Config, reread: Reread) -> Result<(), String> {
         () = signals => {}
         () = agent.run(&stop) => {}
     }
+    agent.tell_events();
     agent.systemd.stopping();
     tracing::info!("stopped, and HAProxy is left as it is");
     Ok(())
@@ -93,10 +94,11 @@ pub async fn run(config: Config, reread: Reread) -> Result<(), String> {
 
 struct Agent {
     engine: Engine,
+    metrics: Arc<Metrics>,
     io: SystemIo,
     sources: Sources,
     probes: Probes,
-    outcomes: mpsc::Receiver<probes::Outcome>,
+    outcomes: mpsc::Receiver<probes::ProbeResult>,
     peers: PeerWatch,
     master: MasterWatch,
     inbox: mpsc::Receiver<Request>,
@@ -120,13 +122,17 @@ impl Agent {
         }
     }
 
+    fn tell_events(&mut self) {
+        for event in self.engine.take_events() {
+            log::write(&event);
+            self.metrics.count(&event);
+        }
+    }
+
     fn publish(&mut self) {
-        self.snapshots.send_modify(|published| {
-            // Letting go of the views spares the engine a copy of them all.
-            Arc::get_mut(published).into_iter().for_each(|old| old.backends = Arc::default());
-            *published = Arc::new(self.engine.snapshot(now()));
-        });
-        let snapshot = self.snapshots.borrow().clone();
+        let snapshot = Arc::new(self.engine.snapshot(now()));
+        self.tell_events();
+        self.snapshots.send_replace(snapshot.clone());
         let gates_wait = self.sources.tell_proven(&snapshot, now());
         self.peers
             .hurry

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use super::event::{Event, Events};
 use crate::config::Config;
-use crate::engine::fault::LoggedFault;
 use crate::haproxy::{Info, SocketError};
 use crate::model::Time;
 
@@ -24,7 +24,8 @@ pub struct Contact {
     seen: Option<(Info, Time)>,
     /// The latest error, and when the first of its series came.
     failing: Option<(SocketError, Time)>,
-    logged: LoggedFault,
+    /// What is wrong, once that is more than a reload would explain.
+    pub fault: Option<String>,
     reloading_since: Option<Time>,
     next_at: Time,
 }
@@ -59,9 +60,9 @@ impl Contact {
         (self.reloading_since, self.next_at) = (Some(now), now);
     }
 
-    pub fn keep(&mut self, info: Info, is_new: bool, now: Time) {
-        if self.logged.end() || self.seen.is_none() {
-            tracing::info!(version = %info.version.text, pid = info.pid, "connected to HAProxy");
+    pub fn keep(&mut self, info: Info, is_new: bool, events: &mut Events, now: Time) {
+        if self.fault.take().is_some() || self.seen.is_none() {
+            events.push(Event::Connected { version: info.version.text.clone(), pid: info.pid });
         }
         self.reloading_since.take_if(|since| is_new || now.since(*since) > RELOAD_TIME);
         self.next_at = now + self.reloading_since.map_or(SLOW_HEARTBEAT, |since| eager(now.since(since)));
@@ -75,7 +76,7 @@ impl Contact {
         self.next_at = now + pause.unwrap_or_else(|| eager(now.since(since)));
         self.failing = Some((error, since));
         if self.seen.is_none() || lasting || now.since(since) >= QUIET_OUTAGE {
-            self.logged.log(self.error(config), "");
+            self.fault = self.error(config);
         }
     }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::haproxy::{Command, OldLoad, ServerPath, SocketError};
-use crate::model::{Address, BackendName, Declarations, ServerName, Time};
+use crate::haproxy::{Command, SocketError};
+use crate::model::{Declarations, Time};
 
 pub trait Io {
     fn now(&self) -> Time;
@@ -34,42 +34,4 @@ pub trait Io {
 
     /// Replaces the file at once. A `durable` one also survives a power cut whole.
     fn write_file(&mut self, path: &Path, content: &[u8], durable: bool) -> io::Result<()>;
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum OldWorkers {
-    /// There are none.
-    Gone,
-    /// The master socket shows all that they hold.
-    Holding(Vec<OldLoad>),
-    /// These processes still run, and what they hold cannot be seen.
-    Running(Vec<u32>),
-    /// Not even their pids can be seen.
-    Unseen,
-    /// The master socket does not answer.
-    Unreachable(String),
-}
-
-impl OldWorkers {
-    /// How many connections they are seen to hold to one server, on its own row or on those of its `trackers`.
-    pub fn connections_to(
-        &self,
-        backend: &BackendName,
-        name: Option<&ServerName>,
-        address: Option<Address>,
-        trackers: &[(ServerPath, ServerPath)],
-    ) -> u64 {
-        let Self::Holding(loads) = self else { return 0 };
-        let counts = |load: &&OldLoad| {
-            let same = match load.address.zip(address) {
-                Some((theirs, ours)) => theirs == ours,
-                None => name == Some(&load.target.server),
-            };
-            let tracks = |(tracker, tracked): &(ServerPath, ServerPath)| {
-                *tracker == load.target && name == Some(&tracked.server)
-            };
-            (load.target.backend == *backend && same) || trackers.iter().any(tracks)
-        };
-        loads.iter().filter(counts).fold(0, |sum, load| sum.saturating_add(load.connections))
-    }
 }

@@ -1,8 +1,12 @@
-//! The agent's loop, without its waiting: what it has heard, what is due, and one pass. All I/O goes through [`Io`].
+//! The agent's loop, without its waiting: what it has heard, what is due, and one pass.
+//!
+//! All I/O goes through [`Io`], and all that happens comes out as an [`Event`].
 
 mod backend;
+mod census;
 mod contact;
-mod fault;
+mod event;
+mod faults;
 mod io;
 mod old_workers;
 mod orders;
@@ -11,12 +15,12 @@ mod saved;
 mod state;
 mod view;
 
-pub use fault::LoggedFault;
-pub use io::{Io, OldWorkers};
-pub use old_workers::{Answer, Question};
-pub use orders::{Order, Outcome, Rejection};
+pub use event::{BackendEvent, Event, Fault, RolloutEvent, Subject};
+pub use io::Io;
+pub use old_workers::{Answer, OldWorkers, Question};
+pub use orders::{Order, Outcome};
 #[cfg(feature = "internals")]
 pub use saved::store::load_state;
 pub use saved::store::{Loaded, read_state};
 pub use state::Engine;
-pub use view::{BackendView, Fleet, Machine, PeerView, Selection, Snapshot, Target};
+pub use view::{BackendView, Fleet, Machine, PeerView, Rejection, Selection, Snapshot, Target};

@@ -5,15 +5,51 @@
 
 use std::time::Duration;
 
-use crate::engine::OldWorkers;
-use crate::engine::backend::ManagedBackend;
-use crate::engine::fault::LoggedFault;
-use crate::model::{Backend, Sight, Time};
+use crate::haproxy::{OldLoad, ServerPath};
+use crate::model::{Address, Backend, BackendName, OldWorkersCount, ServerName, Time};
 
 /// After this long without an answer, a `wait` is told why there is none.
 const SLOW: Duration = Duration::from_secs(1);
 /// After this long, old workers count as busy with every server, and the agent warns.
 const LOST: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OldWorkers {
+    /// There are none.
+    Gone,
+    /// The master socket shows all that they hold.
+    Holding(Vec<OldLoad>),
+    /// These processes still run, and what they hold cannot be seen.
+    Running(Vec<u32>),
+    /// Not even their pids can be seen.
+    Unseen,
+    /// The master socket does not answer.
+    Unreachable(String),
+}
+
+impl OldWorkers {
+    /// How many connections they are seen to hold to one server, on its own row or on those of its `trackers`.
+    pub fn connections_to(
+        &self,
+        backend: &BackendName,
+        name: Option<&ServerName>,
+        address: Option<Address>,
+        trackers: &[(ServerPath, ServerPath)],
+    ) -> u64 {
+        let Self::Holding(loads) = self else { return 0 };
+        let counts = |load: &&OldLoad| {
+            let same = match load.address.zip(address) {
+                Some((theirs, ours)) => theirs == ours,
+                None => name == Some(&load.target.server),
+            };
+            let tracks = |(tracker, tracked): &(ServerPath, ServerPath)| {
+                *tracker == load.target && name == Some(&tracked.server)
+            };
+            (load.target.backend == *backend && same) || trackers.iter().any(tracks)
+        };
+        loads.iter().filter(counts).fold(0, |sum, load| sum.saturating_add(load.connections))
+    }
+}
 
 /// What is left of the processes that came before the current one?
 #[derive(Clone, Debug)]
@@ -64,7 +100,8 @@ pub struct Inquiry {
     delay: Delay,
     /// How long the latest answer took. Many large old workers take long, without being stuck.
     took: Duration,
-    logged: LoggedFault,
+    /// They have been lost since the latest answer.
+    pub fault: Option<String>,
 }
 
 impl Inquiry {
@@ -78,7 +115,7 @@ impl Inquiry {
             asking_since: None,
             delay: Delay::None,
             took: Duration::ZERO,
-            logged: LoggedFault::default(),
+            fault: None,
         }
     }
 
@@ -122,7 +159,7 @@ impl Inquiry {
             };
             return None;
         }
-        self.logged.log(None, "old workers can be asked again");
+        self.fault = None;
         self.ticket = question.ticket;
         self.took = now.since(question.asked_at);
         self.delay = if self.wanted { Delay::Brief { since: now } } else { Delay::None };
@@ -154,7 +191,7 @@ impl Inquiry {
             *why = no_answer();
         }
         if let Delay::Lost { why } = &self.delay {
-            self.logged.log(Some(format!("old workers cannot be asked, so `wait --drained` gives no yes: {why}")), "");
+            self.fault = Some(format!("old workers cannot be asked, so `wait --drained` gives no yes: {why}"));
         }
         self.wanted |= self.failure().is_some();
     }
@@ -198,25 +235,25 @@ impl Inquiry {
     }
 
     /// A server is not idle while an old worker has a connection to it, or may have one.
-    pub fn add_load(&self, backend: &mut Backend, managed: &ManagedBackend) {
+    pub fn add_load(&self, name: &BackendName, backend: &mut Backend, trackers: &[(ServerPath, ServerPath)]) {
         if self.none_left {
             return;
         }
-        let sight = match (self.lost(), &self.latest) {
-            (Some(_), _) => Sight::Lost,
-            (None, Some((_, asked_at))) => Sight::Until(*asked_at),
-            (None, None) => Sight::Until(Time(0)),
+        let count = match (self.lost(), &self.latest) {
+            (Some(_), _) => OldWorkersCount::Lost,
+            (None, Some((_, asked_at))) => OldWorkersCount::Until(*asked_at),
+            (None, None) => OldWorkersCount::Until(Time(0)),
         };
         // The first answer is about to come. Should it fail to, slots are freed without it: that cuts no connection.
-        let awaits_first = self.latest.is_none() && sight != Sight::Lost;
+        let awaits_first = self.latest.is_none() && count != OldWorkersCount::Lost;
         for server in &mut backend.servers {
             if awaits_first && server.in_maint() {
                 server.load = None;
             }
             let Some(load) = &mut server.load else { continue };
-            load.old_workers = sight;
+            load.old_workers = count;
             if let Some((workers, _)) = &self.latest {
-                let held = workers.connections_to(&managed.name, Some(&server.name), server.address, &managed.trackers);
+                let held = workers.connections_to(name, Some(&server.name), server.address, trackers);
                 load.connections = load.connections.saturating_add(held);
             }
         }

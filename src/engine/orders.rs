@@ -2,8 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::backend::Depth;
-use crate::engine::{Engine, Io, Selection, Snapshot, Target};
+use super::backend::managed::Depth;
+use super::event::Event;
+use super::io::Io;
+use super::state::Engine;
+use super::view::{Rejection, Selection, Snapshot, Target};
 use crate::model::{BackendName, Phase, Time};
 use crate::plan::{Memory, Reason, ServerReport};
 
@@ -30,25 +33,6 @@ pub struct Outcome {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Rejection {
-    /// No such server or backend.
-    #[error("{0}")]
-    Unknown(String),
-    /// It may be admitted later.
-    #[error("{0}")]
-    NotNow(String),
-    #[error("{0}")]
-    Impossible(String),
-}
-
-impl Rejection {
-    pub fn unknown_target(targets: &[Target]) -> Self {
-        let targets = targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        Self::Unknown(format!("no server, endpoint or host is known as {targets}; `drainward status` lists them"))
-    }
-}
-
 impl Engine {
     pub async fn take_order(&mut self, order: &Order, io: &mut impl Io) -> Result<Outcome, Rejection> {
         // A pause must not wait for a pass, which could take the very step that it is meant to stop.
@@ -69,14 +53,14 @@ impl Engine {
         };
         let changed = state(self) != before;
         if changed {
-            tracing::info!("by command: {message}");
+            self.events.push(Event::Ordered(message.clone()));
         }
         for backend in self.backends.values() {
             self.store.note_backend(&backend.name, &backend.memory, backend.answer.as_ref());
         }
         self.store.rewrite(io);
         self.pass_over_all(io).await;
-        Ok(Outcome { changed, message, warnings: self.store.fault.get().cloned().into_iter().collect() })
+        Ok(Outcome { changed, message, warnings: self.store.fault.clone().into_iter().collect() })
     }
 
     async fn pass_over_all(&mut self, io: &mut impl Io) {

@@ -1,19 +1,21 @@
-//! The agent's loop, without its waiting: what it has heard, what is due, and one pass. All I/O goes through [`Io`].
+//! All that the engine holds, what it hears between passes, and what it shows after one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::backend::managed::{Depth, ManagedBackend};
+use super::backend::set::Backends;
+use super::census::Census;
 use super::contact::Contact;
-use super::old_workers::{Answer, Inquiry, Question};
-use super::pass::census::Census;
-use crate::api::Metrics;
+use super::event::{BackendEvent, Event, Events, Fault};
+use super::faults::Faults;
+use super::io::Io;
+use super::old_workers::{Answer, Inquiry, OldWorkers, Question};
+use super::saved::reload_files::{Context, ReloadFiles};
+use super::saved::store::{Loaded, SavedBackend, Store};
+use super::view::{BackendView, Fleet, Snapshot};
 use crate::config::{Config, Pattern};
-use crate::engine::backend::{Backends, Depth, ManagedBackend};
-use crate::engine::saved::reload_files::{Context, ReloadFiles};
-use crate::engine::saved::store::{Loaded, SavedBackend, Store};
-use crate::engine::view::{BackendView, Fleet, Snapshot};
-use crate::engine::{Io, OldWorkers};
 use crate::haproxy::{Catalog, Info, Loader, ServerPath};
 use crate::model::{Address, Backend, BackendName, Declarations, Destination, Probe, Strategy, Time};
 use crate::source::News;
@@ -43,7 +45,8 @@ pub struct Engine {
     pub(super) waiting_for_old_workers: BTreeSet<BackendName>,
     pub(super) census: Census,
     pub fleet: Arc<Fleet>,
-    pub(super) metrics: Arc<Metrics>,
+    pub(super) events: Events,
+    faults: Faults,
     pub(super) started_at: Time,
     pub(super) ready: bool,
     /// Shared with the latest snapshot, and copied only if that is still in use when a view changes.
@@ -51,10 +54,10 @@ pub struct Engine {
     /// The backends whose view is out of date.
     pub(super) touched: BTreeSet<BackendName>,
     /// Changes whenever the set of backends or their tables do.
-    pub(super) roll: u64,
-    /// The newest that has asked for a look.
+    pub(super) revision: u64,
+    /// Whoever wants a fresh look draws a ticket, and waits for a view that carries it. This is the newest one.
     pub(super) ticket: u64,
-    /// The newest that has had one.
+    /// The newest ticket that has had its look.
     pub(super) looked_ticket: u64,
     /// The backends that have had a look for a ticket, while old workers or other backends have not.
     pub(super) ahead: BTreeSet<BackendName>,
@@ -64,7 +67,7 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(config: Arc<Config>, saved: Loaded, metrics: Arc<Metrics>, now: Time) -> Self {
+    pub fn new(config: Arc<Config>, saved: Loaded, now: Time) -> Self {
         let mut engine = Self {
             fleet: Arc::new(Fleet { asked: config.peers.is_empty(), peers: Vec::new() }),
             config,
@@ -81,12 +84,13 @@ impl Engine {
             old_workers: Inquiry::new(),
             waiting_for_old_workers: BTreeSet::new(),
             census: Census::default(),
-            metrics,
+            events: Events::default(),
+            faults: Faults::default(),
             started_at: now,
             ready: false,
             views: Arc::default(),
             touched: BTreeSet::new(),
-            roll: 0,
+            revision: 0,
             ticket: 0,
             looked_ticket: 0,
             ahead: BTreeSet::new(),
@@ -123,7 +127,7 @@ impl Engine {
                 fresh.state.paused = self.store.overall().paused;
                 let saved = self.store.backend(name).unwrap_or(&fresh);
                 let mut backend = ManagedBackend::new(name.clone(), table.clone(), saved);
-                backend.tickets.0 = self.ticket;
+                backend.asked_ticket = self.ticket;
                 backend
             });
             backend.reconfigure(table);
@@ -136,10 +140,12 @@ impl Engine {
                 backend.nearest = if missing <= MOST_SUGGESTIONS { nearest() } else { None };
             }
             backend.trackers = Arc::new(self.catalog.trackers_in(name));
-            (backend.due_at, backend.depth, backend.settled_reading) = (Time(0), Depth::All, None);
+            backend.due_at = Time(0);
+            backend.depth = Depth::All;
+            backend.settled_reading = None;
             self.backends.insert(backend);
         }
-        before.values().for_each(|backend| self.metrics.forget(&backend.name));
+        before.values().for_each(|backend| self.events.push_for(&backend.name, BackendEvent::Dropped));
         if known {
             self.store.keep_only(|name| self.backends.contains(name));
         }
@@ -147,13 +153,13 @@ impl Engine {
         self.list_unmanaged_servers();
         self.views = Arc::default();
         self.touched = self.backends.values().map(|backend| backend.name.clone()).collect();
-        self.roll += 1;
+        self.revision += 1;
     }
 
     pub fn hear(&mut self, backend: &BackendName, news: News, now: Time) {
         if let Some(mut managed) = self.backends.get_mut(backend) {
             let known = managed.listing().cloned();
-            managed.hear(news, now);
+            managed.hear(news, &mut self.events, now);
             // The tool that writes haproxy.cfg has the same news, and its reload may add servers that are not ready.
             let follows_writer = managed.config.source.as_ref().is_some_and(|source| source.implies_declared());
             if follows_writer && known.is_some() && known.as_ref() != managed.listing() {
@@ -219,7 +225,7 @@ impl Engine {
     pub fn look(&mut self, names: Option<&[BackendName]>, all_counters: bool, ticket: u64) {
         self.ticket = self.ticket.max(ticket);
         let ask = |backend: &mut ManagedBackend| {
-            backend.tickets.0 = backend.tickets.0.max(ticket);
+            backend.asked_ticket = backend.asked_ticket.max(ticket);
             backend.due_at = backend.due_at.min(backend.looked_at + backend.least_interval());
             if all_counters {
                 backend.depth = Depth::All;
@@ -241,7 +247,7 @@ impl Engine {
     pub(super) fn fears_unseen_reload(&self) -> bool {
         let sums = self.backends.sums();
         let slots_kept = sums.of_slots == 0 || self.config.server_state_file.is_some();
-        !self.has_master() && (sums.exposed > 0 || !slots_kept || self.files.fault.get().is_some())
+        !self.has_master() && (sums.exposed > 0 || !slots_kept || self.files.fault.is_some())
     }
 
     /// Whether anything is under way that a peer's answer could move on.
@@ -263,7 +269,7 @@ impl Engine {
         io.hang_up();
         let now = io.now();
         if let Err(error) = outcome {
-            self.metrics.socket_failed();
+            self.events.push(Event::PassFailed);
             self.contact.lose(error, &self.config, now);
         }
         if now.since(self.files_checked_at) >= FILE_CHECK {
@@ -291,7 +297,7 @@ impl Engine {
         self.files.write(&self.config, self.contact.has_catalog() && read, io);
     }
 
-    /// What is known now. Whatever has changed since the last snapshot is logged.
+    /// What is known now. New warnings become events.
     pub fn snapshot(&mut self, now: Time) -> Snapshot {
         let ticket = self.old_workers.ticket().min(self.census.ticket);
         if std::mem::replace(&mut self.shown_ticket, ticket) != ticket {
@@ -299,7 +305,7 @@ impl Engine {
         }
         for name in std::mem::take(&mut self.touched) {
             let Some(mut backend) = self.backends.get_mut(&name) else { continue };
-            backend.show(&self.metrics);
+            backend.review_warnings(&mut self.events);
             if backend.is_hidden() {
                 Arc::make_mut(&mut self.views).remove(&name);
             } else {
@@ -322,17 +328,30 @@ impl Engine {
             unmanaged: self.unmanaged.clone(),
             declarations: self.declarations.clone(),
             ready: self.ready,
-            files_error: self.files.fault.get().cloned(),
-            state_error: self.store.fault.get().cloned(),
+            files_error: self.files.fault.clone(),
+            state_error: self.store.fault.clone(),
             fleet: self.fleet.clone(),
         }
+    }
+
+    /// What has happened since the last call, oldest first.
+    pub fn take_events(&mut self) -> Vec<Event> {
+        for (fault, present) in [
+            (Fault::Socket, &self.contact.fault),
+            (Fault::OldWorkers, &self.old_workers.fault),
+            (Fault::State, &self.store.fault),
+            (Fault::ReloadFiles, &self.files.fault),
+        ] {
+            self.faults.follow(fault, present.as_ref()).into_iter().for_each(|event| self.events.push(event));
+        }
+        self.events.take()
     }
 
     pub fn process(&self) -> Option<&Info> {
         self.contact.process()
     }
 
-    pub fn roll(&self) -> u64 {
-        self.roll
+    pub fn revision(&self) -> u64 {
+        self.revision
     }
 }

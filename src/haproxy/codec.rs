@@ -3,13 +3,11 @@ use std::fmt::Write;
 use bytes::{Bytes, BytesMut};
 use tokio_util::codec::Decoder;
 
-use super::{Command, SocketError};
+use super::command::Command;
+use super::error::{LONGEST_REPLY, SocketError};
 
 /// What ends a reply on the stats socket.
 pub(super) const PROMPT: &[u8] = b"\n> ";
-/// `show stat` takes about 400 bytes a server, so this is room for over 300,000. Reading such a reply takes four
-/// times its size in memory.
-pub(super) const LONGEST_REPLY: usize = 128 << 20;
 
 const READ_SIZE: usize = 16 << 10;
 

@@ -11,8 +11,9 @@ use nom::combinator::opt;
 use nom::sequence::delimited;
 use nom::{IResult, Parser};
 
-use super::TableKey;
-use crate::model::{Address, Admin, BackendName, Label, ServerName, Weight, printable};
+use super::entries::TableKey;
+use super::table::first_line;
+use crate::model::{Address, Admin, BackendName, Label, ServerName, Weight};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ServerPath {
@@ -231,10 +232,6 @@ pub(super) fn message(reply: &str) -> &str {
     let severity: IResult<&str, _> =
         opt(delimited(tag("["), alt((digit1, nom::character::complete::alpha1)), tag("]: "))).parse(reply);
     severity.map_or(reply, |(rest, _)| rest).trim()
-}
-
-pub(super) fn first_line(text: &str) -> String {
-    printable(text.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or("nothing"))
 }
 
 fn address_reply(text: &str) -> IResult<&str, &str> {

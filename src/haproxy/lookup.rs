@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::SocketError;
-use super::client::PATIENCE;
+use super::error::PATIENCE;
 use crate::model::printable;
 
 /// HAProxy's container may come back at another address, so its name is looked up again this often.

@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bytes::BytesMut;
 use nom::character::complete::{space1, u32 as number};
 use nom::sequence::terminated;
 use nom::{IResult, Parser};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::spawn_blocking;
 
-use super::codec::LONGEST_REPLY;
+use super::error::LONGEST_REPLY;
 use super::table::text;
 use super::{Level, ParseError, ServerPath, Socket, SocketError, parse_servers, parse_stat};
 use crate::model::{Address, BackendName};
@@ -33,7 +32,7 @@ pub struct Master<'a>(pub &'a Socket);
 impl Master<'_> {
     /// Returns when the master closes an idle connection, which it does as a reload begins.
     pub async fn until_closed(self, connected: impl FnOnce()) -> Result<(), SocketError> {
-        let (mut reader, _writer) = self.0.open(&mut BytesMut::new()).await?;
+        let (mut reader, _writer) = self.0.open().await?;
         connected();
         // Closed is closed, be it by an end of file or a reset.
         let _ = tokio::io::copy(&mut reader, &mut tokio::io::sink()).await;
@@ -82,7 +81,7 @@ impl Master<'_> {
     }
 
     async fn ask(self, command: &str) -> Result<Vec<u8>, SocketError> {
-        let (mut reader, mut writer) = self.0.open(&mut BytesMut::new()).await?;
+        let (mut reader, mut writer) = self.0.open().await?;
         // The master keeps a connection open until it is told to close it.
         writer.write_all(format!("{command}\nquit\n").as_bytes()).await?;
         let mut reply: Vec<u8> = Vec::new();

@@ -2,33 +2,35 @@
 
 mod catalog;
 pub mod cfg;
-mod client;
 mod codec;
 mod command;
 mod connection;
 mod entries;
+mod error;
 mod files;
+mod identity;
 mod info;
 mod lookup;
 mod master;
-mod roll;
+mod socket;
 mod stat;
 mod state;
 mod steps;
 mod table;
 
 pub use catalog::{Catalog, Loads};
-pub use client::{Socket, SocketError};
 pub use codec::ReplyCodec;
 pub use command::{Command, Refusal, ServerOptions, ServerPath, TableName};
 pub use connection::Connection;
-pub use entries::{TableEntry, TableKey, parse_table_entries};
+pub use entries::{TableEntry, parse_table_entries};
+pub use error::SocketError;
 pub use files::{Loader, STATE_FILE_HEADER, StateLine, backend_file, backend_file_line, foreign_lines};
+pub use identity::{ServersDigest, parse_once_up, parse_servers_digest};
 pub use info::{Info, Level, Version, parse_info, parse_level, parse_tables, stores_server_ids};
 pub use master::{Master, OldLoad};
 #[cfg(feature = "internals")]
 pub use master::{parse_sessions, parse_workers};
-pub use roll::{Roll, parse_once_up, parse_roll};
+pub use socket::Socket;
 pub use stat::{StatRow, parse_spot_check, parse_stat};
 pub use state::parse_servers;
 pub use steps::commands_for;

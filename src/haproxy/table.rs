@@ -11,7 +11,7 @@ use nom::multi::many1_count;
 use nom::sequence::{delimited, preceded, terminated};
 use nom::{IResult, Parser};
 
-use super::command::first_line;
+use crate::model::printable;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -23,9 +23,13 @@ impl ParseError {
     }
 }
 
+pub(super) fn first_line(text: &str) -> String {
+    printable(text.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or("nothing"))
+}
+
 /// A check's description can hold any bytes that a server sent.
 pub(super) fn text(reply: &[u8]) -> Cow<'_, str> {
-    std::str::from_utf8(reply).map_or_else(|_| String::from_utf8_lossy(reply), Cow::Borrowed)
+    String::from_utf8_lossy(reply)
 }
 
 /// The rows of a table, each cut down to the `N` columns asked for. A column that this version lacks reads as empty.
@@ -60,8 +64,7 @@ impl<'a, const N: usize> Rows<'a, N> {
             if let Some(cell) = place.and_then(|place| row.get_mut(place)) {
                 *cell = field;
             }
-            // `strip_prefix` would call `memcmp` for each field.
-            rest = after.get(1..).filter(|_| after.as_bytes().first() == Some(&self.separator));
+            rest = after.strip_prefix(char::from(self.separator));
         }
         Ok(row)
     }

@@ -5,7 +5,6 @@ mod bypass;
 mod capacity;
 mod declarations;
 mod endpoint;
-mod finder;
 mod fleet;
 mod phase;
 mod policy;
@@ -19,13 +18,12 @@ pub use bypass::Bypass;
 pub use capacity::Capacity;
 pub use declarations::{Declarations, DeclaredBackend, DeclaredPort, DeclaredServer, StartWarnings, Template};
 pub use endpoint::{Endpoint, EndpointState, Listing, Probe, Weight};
-pub use finder::Finder;
 pub use fleet::{Peer, PeerBackend, PeerServer, PeerServerByName, Peers, RolloutState, Stage, Trial, Verdict};
 pub use phase::{Cause, Ending, Phase};
 pub use policy::{DrainChecks, MinCapacity, Mode, Percent, Policy, RolloutPolicy, Strategy};
 pub use server::{
-    Admin, AdminSetting, Backend, Check, Counters, Health, Load, Origin, Server, Sight, SlotLoss, SpotCheck,
+    Admin, AdminSetting, Backend, Check, Counters, Health, Load, OldWorkersCount, Origin, Server, SlotLoss, SpotCheck,
 };
 pub use step::{Action, Change, Keep};
-pub use text::{BackendName, Label, ServerName, counted, error_chain, printable, root_cause};
+pub use text::{BackendName, Label, ServerName, counted, find_cause, printable, root_cause};
 pub use time::{Time, format_duration};

@@ -105,12 +105,12 @@ pub struct Load {
     pub counters: Counters,
     /// UP because its checks pass, and not merely because it has just left `maint`.
     pub verified: bool,
-    pub old_workers: Sight,
+    pub old_workers: OldWorkersCount,
 }
 
 /// How far the connections of old workers are known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Sight {
+pub enum OldWorkersCount {
     /// There is no old worker, or no master socket to ask.
     #[default]
     NotNeeded,
@@ -170,7 +170,7 @@ impl Server {
 
     /// The name of an added server: the same on every replica, as stick tables shared by `peers` need.
     pub fn added_name(address: Address) -> ServerName {
-        ServerName::of_address(Self::ADDED_PREFIX, address)
+        ServerName::of_address(Self::ADDED_PREFIX, address.socket())
     }
 
     pub fn destination(&self) -> Destination {

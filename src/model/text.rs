@@ -2,13 +2,12 @@
 
 use std::borrow::Borrow;
 use std::error::Error;
-use std::fmt;
+use std::net::SocketAddr;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
-
-use super::Address;
 
 const LONGEST_TEXT: usize = 1000;
 const LONGEST_NAME: usize = 512;
@@ -36,8 +35,17 @@ pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
 }
 
 /// An error, then its cause, and so on.
-pub fn error_chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
+fn error_chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
+        // Its `source` would skip the error that it wraps.
+        Some(wrapper) => wrapper.get_ref().map(|inner| inner as &(dyn Error + 'static)),
+        None => error.source(),
+    })
+}
+
+/// The outermost error of this type, among an error and its causes.
+pub fn find_cause<'a, T: Error + 'static>(error: &'a (dyn Error + 'static)) -> Option<&'a T> {
+    error_chain(error).find_map(|cause| cause.downcast_ref())
 }
 
 /// The innermost cause of an error, which is the one that says what happened.
@@ -115,7 +123,7 @@ haproxy_name! {
 
 impl ServerName {
     /// An address without its brackets has only characters that a name may have.
-    pub(super) fn of_address(prefix: &'static str, address: Address) -> Self {
+    pub(super) fn of_address(prefix: &'static str, address: SocketAddr) -> Self {
         Self(format!("{prefix}{}:{}", address.ip(), address.port()).into())
     }
 }

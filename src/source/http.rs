@@ -9,7 +9,7 @@ use reqwest::header::{ACCEPT, ETAG, HeaderValue, IF_NONE_MATCH};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::client::{Client, Request, ServerUrl, Tls, Token};
+use super::shared::client::{Client, Request, ServerUrl, Tls, Token};
 use super::{Entry, Feed, Follower, Hosts, Interval, SourceError, document, each_backend};
 use crate::model::Listing;
 

@@ -79,6 +79,11 @@ impl SourceConfig {
         self.implies_declared().then_some(marathon::ADMIN_LEVEL_CURE)
     }
 
+    /// What to do when the tool that writes haproxy.cfg has disabled a server there.
+    pub fn cure_for_disabled_server(&self) -> Option<String> {
+        self.implies_declared().then(marathon::template_cure)
+    }
+
     /// Follows the source for every backend of `feed`, through every error, until the future is dropped.
     pub async fn run(self, feed: Feed) {
         match self {

@@ -65,7 +65,13 @@ impl Running {
         let bell = Arc::new(Notify::new());
         let mailbox = Arc::new(Mailbox::ringing(bell.clone()));
         let proven = watch::channel(Default::default()).1;
-        let feed = Feed { config_dir: config_dir.into(), backends: following, proven, mailbox: mailbox.clone() };
+        let feed = Feed {
+            config_dir: config_dir.into(),
+            backends: following,
+            proven,
+            mailbox: mailbox.clone(),
+            file_events: Default::default(),
+        };
         let task = tokio::spawn(toml::from_str::<SourceConfig>(config).unwrap().run(feed));
         Self { backends, bell, mailbox, _task: AbortOnDropHandle::new(task) }
     }

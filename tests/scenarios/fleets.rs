@@ -23,7 +23,7 @@ newest_haproxy!(
 );
 
 /// Every agent has the same list of peers, itself included. None has been started.
-fn replicas<const N: usize>(plan: impl Fn() -> Plan, agent_keys: &str) -> [Lab; N] {
+pub fn replicas<const N: usize>(plan: impl Fn() -> Plan, agent_keys: &str) -> [Lab; N] {
     let addresses = [(); N].map(|()| free_address());
     let keys = format!("peers = {:?}\n{agent_keys}", addresses.map(|address| address.to_string()));
     addresses.map(|address| replica(plan(), address, &keys))
@@ -35,19 +35,19 @@ fn replica(plan: Plan, address: SocketAddr, agent_keys: &str) -> Lab {
     lab
 }
 
-fn publish(labs: &[Lab], endpoints: &[Endpoint]) {
+pub fn publish(labs: &[Lab], endpoints: &[Endpoint]) {
     labs.iter().for_each(|lab| lab.publish(endpoints.to_vec()));
 }
 
 #[track_caller]
-fn until_all(labs: &[Lab], apps: &[App], phase: &str) {
+pub fn until_all(labs: &[Lab], apps: &[App], phase: &str) {
     for lab in labs {
         lab.until(apps, phase);
     }
 }
 
 /// Starts the agents with these apps listed as v1.
-fn serve(labs: &mut [Lab], apps: &[App]) {
+pub fn serve(labs: &mut [Lab], apps: &[App]) {
     publish(labs, &of_version(apps, "v1", ready));
     labs.iter_mut().for_each(|lab| lab.agent.start());
     until_all(labs, apps, "serving");

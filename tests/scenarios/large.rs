@@ -1,14 +1,14 @@
 //! A backend so large that a drain does not wait for all of it to be read. The tap keeps the agent from reading it, so
-//! whatever the agent does here, it does on a glimpse.
+//! whatever the agent does here, it does on a spot check.
 
 use drainward_rig::*;
 
 use crate::lab::*;
 
 each_haproxy!(
-    a_drain_needs_only_a_glimpse,
-    a_glimpse_shows_that_the_others_have_died,
-    a_glimpse_shows_what_a_person_has_done,
+    a_drain_needs_only_a_spot_check,
+    a_spot_check_shows_that_the_others_have_died,
+    a_spot_check_shows_what_a_person_has_done,
 );
 
 fn unreadable(version: Version, apps: &[App]) -> Lab {
@@ -19,7 +19,7 @@ fn unreadable(version: Version, apps: &[App]) -> Lab {
     lab
 }
 
-fn a_drain_needs_only_a_glimpse(version: Version) {
+fn a_drain_needs_only_a_spot_check(version: Version) {
     let apps = started::<4>("app");
     let lab = unreadable(version, &apps);
     let mut regular = lab.regular_of(&apps[0]);
@@ -33,7 +33,7 @@ fn a_drain_needs_only_a_glimpse(version: Version) {
     lab.settle(&apps[..1], "draining");
 }
 
-fn a_glimpse_shows_that_the_others_have_died(version: Version) {
+fn a_spot_check_shows_that_the_others_have_died(version: Version) {
     let apps = started::<4>("app");
     let lab = unreadable(version, &apps);
     apps[1..].iter().for_each(App::stop);
@@ -48,7 +48,7 @@ fn a_glimpse_shows_that_the_others_have_died(version: Version) {
     lab.until(&apps[..1], "held");
 }
 
-fn a_glimpse_shows_what_a_person_has_done(version: Version) {
+fn a_spot_check_shows_what_a_person_has_done(version: Version) {
     let apps = started::<6>("app");
     let lab = unreadable(version, &apps);
     lab.haproxy.ask(&format!("set server {} state maint", lab.server_name(&apps[0])));

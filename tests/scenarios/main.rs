@@ -32,6 +32,7 @@ mod rollouts;
 mod runtime_backends;
 mod state_file;
 mod stickiness;
+mod upgrades;
 mod waiting;
 mod warnings;
 mod ways_in;

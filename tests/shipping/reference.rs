@@ -119,7 +119,7 @@ fn every_route_and_every_finding_is_documented() {
 
     let documented = first_column("docs/check.md", "Findings");
     let openings = ["::error(\"", "::warning(\"", "::unseen(\"", "Level::Error,\"", "Level::Warning,\"", "(level,\""];
-    let mut codes = literals("src/check", &openings);
+    let mut codes = literals("src/setup/check", &openings);
     codes.retain(|code| code.bytes().all(|b| b.is_ascii_lowercase() || b == b'-'));
     assert!(codes.len() > 30 && codes.is_subset(&documented), "{:?}", codes.difference(&documented));
 }

@@ -84,7 +84,7 @@ impl World {
         // Its first pass does not wait for the peers.
         let replica = &mut self.replicas[lb];
         replica.peers_delayed_until = replica.peers_delayed_until.max(self.now + 1);
-        let mut engine = Engine::new(config, saved, Arc::default(), self.time());
+        let mut engine = Engine::new(config, saved, self.time());
         Some(Agent { snapshot: engine.snapshot(self.time()), engine, heard: None, ticket: 0, reloading: false })
     }
 
@@ -180,6 +180,7 @@ impl World {
     fn publish(&mut self, lb: Lb, mut agent: Agent) {
         self.tell_old_workers(lb, &mut agent);
         let snapshot = agent.engine.snapshot(self.time());
+        agent.engine.take_events();
         if self.trace.is_some() && describe(&snapshot) != describe(&agent.snapshot) {
             self.note(|| format!("lb{lb} thinks: {}", describe(&snapshot)));
         }
@@ -220,10 +221,10 @@ fn describe(snapshot: &Snapshot) -> String {
         Some(format!("{app} {}{}", server.phase, if server.proven { " proven" } else { "" }))
     });
     let rollout = report.rollout.as_ref().map(|rollout| {
-        let standing = &rollout.state;
-        let trial = standing.trial.as_ref().map(|trial| format!(", {} {:?}", trial.new, trial.stage));
-        let rolled_back = standing.rolled_back.as_ref().map(|version| format!(", {version} rolled back"));
-        format!("; {} live{}{}", standing.live, trial.unwrap_or_default(), rolled_back.unwrap_or_default())
+        let state = &rollout.state;
+        let trial = state.trial.as_ref().map(|trial| format!(", {} {:?}", trial.new, trial.stage));
+        let rolled_back = state.rolled_back.as_ref().map(|version| format!(", {version} rolled back"));
+        format!("; {} live{}{}", state.live, trial.unwrap_or_default(), rolled_back.unwrap_or_default())
     });
     format!(
         "{}; floor {}{}",

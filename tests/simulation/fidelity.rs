@@ -97,9 +97,9 @@ fn reading(mut ask: impl FnMut(&str) -> String) -> Vec<String> {
     let stat = ask("show stat -1 4 -1");
     let backend = parse_stat(stat.as_bytes()).unwrap().iter().find(|row| row.backend == web()).unwrap().backend_id;
     for server in &servers {
-        let glimpse =
+        let spot_check =
             parse_spot_check(ask(&Command::ShowSpotCheck { backend, server: server.id }.to_string()).as_bytes());
-        lines.push(format!("{:?}", glimpse.unwrap()));
+        lines.push(format!("{:?}", spot_check.unwrap()));
     }
     lines.push(format!("{} are usable", servers.iter().filter(|server| server.is_usable()).count()));
     let status = stat.lines().next().unwrap().split(',').position(|column| column == "status").unwrap();

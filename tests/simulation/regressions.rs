@@ -186,11 +186,11 @@ fn a_recovering_server_is_not_dead_because_the_agent_has_turned_its_check_off() 
 const LARGE: Setup = Setup { large: true, running: 4, ..USUAL };
 
 #[test]
-fn a_glimpse_drains_nothing_that_the_floor_needs_or_a_person_has_taken_out() {
+fn a_spot_check_drains_nothing_that_the_floor_needs_or_a_person_has_taken_out() {
     let others_out = [1, 2, 3].map(|app| ByHand(0, app, Hand::SetMaint));
     for unseen in [&[][..], &others_out, &[ByHand(0, 0, Hand::SetMaint)], &[ByHand(0, 0, Hand::SetWeight(0))]] {
         let world = holds(LARGE, &[&[Wait(1100)], unseen, &[List(0, Terminating), Wait(1)]].concat());
-        assert_eq!(world.replicas[0].witness.glimpses, 1, "{unseen:?}");
+        assert_eq!(world.replicas[0].witness.spot_checks, 1, "{unseen:?}");
     }
 }
 

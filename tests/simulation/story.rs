@@ -108,7 +108,7 @@ setup! {
     connect_checks: bool = false,
     /// Someone is always asking `wait --drained`, which makes the agent look more often.
     impatient: bool = false,
-    /// The agent treats the backend as a large one, and drains after a mere glimpse.
+    /// The agent treats the backend as a large one, and drains after a mere spot check.
     large: bool = false,
 }
 

@@ -9,9 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::old_workers;
 use crate::clock::now;
-use crate::engine::LoggedFault;
-use crate::engine::{Answer, Question};
-use crate::engine::{Engine, OldWorkers};
+use crate::engine::{Answer, Engine, OldWorkers, Question};
 use crate::haproxy::{Master, Socket};
 
 #[derive(Default)]
@@ -80,11 +78,16 @@ async fn watch_master(socket: Socket, reloading: Arc<Notify>) {
     const QUIET_TRIES: u32 = 30;
     /// Something that hangs up sooner than this, time after time, is not announcing reloads.
     const BRIEF: Duration = Duration::from_millis(20);
-    let mut fault = LoggedFault::default();
+    let mut fault: Option<String> = None;
     let mut tries: u32 = 0;
     loop {
         let began = Instant::now();
-        match Master(&socket).until_closed(|| fault.log(None, "the master socket answers again")).await {
+        let connected = || {
+            if fault.take().is_some() {
+                tracing::info!("the master socket answers again");
+            }
+        };
+        match Master(&socket).until_closed(connected).await {
             Ok(()) => {
                 if began.elapsed() >= BRIEF {
                     tries = 0;
@@ -93,7 +96,13 @@ async fn watch_master(socket: Socket, reloading: Arc<Notify>) {
                     reloading.notify_one();
                 }
             }
-            Err(error) if tries >= QUIET_TRIES => fault.log(Some(old_workers::describe(&socket, &error)), ""),
+            Err(error) if tries >= QUIET_TRIES => {
+                let what = old_workers::describe(&socket, &error);
+                if fault.as_ref() != Some(&what) {
+                    tracing::error!("{what}");
+                    fault = Some(what);
+                }
+            }
             Err(_) => {}
         }
         tries = QUIET_TRIES.min(tries + 1);

@@ -18,15 +18,15 @@ const AFTER_PASS: Duration = Duration::from_millis(500);
 /// Well below the usual limit of 1,024 open files.
 static AT_ONCE: Semaphore = Semaphore::const_new(128);
 
-pub type Outcome = (BackendName, Address, Probe, bool);
+pub type ProbeResult = (BackendName, Address, Probe, bool);
 
 pub struct Probes {
     running: BTreeMap<(BackendName, Address), (Probe, AbortOnDropHandle<()>)>,
-    outcomes: mpsc::Sender<Outcome>,
+    outcomes: mpsc::Sender<ProbeResult>,
 }
 
 impl Probes {
-    pub fn new() -> (Self, mpsc::Receiver<Outcome>) {
+    pub fn new() -> (Self, mpsc::Receiver<ProbeResult>) {
         let (outcomes, receiver) = mpsc::channel(1024);
         (Self { running: BTreeMap::new(), outcomes }, receiver)
     }
@@ -44,7 +44,7 @@ impl Probes {
     }
 }
 
-async fn repeat(backend: BackendName, address: Address, probe: Probe, outcomes: mpsc::Sender<Outcome>) {
+async fn repeat(backend: BackendName, address: Address, probe: Probe, outcomes: mpsc::Sender<ProbeResult>) {
     let mut failures: u32 = 0;
     loop {
         failures = if passes(address, &probe).await { 0 } else { failures.saturating_add(1) };

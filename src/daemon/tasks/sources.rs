@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::config::BackendConfig;
 use crate::engine::{Engine, Snapshot};
 use crate::model::{Address, BackendName, Time};
-use crate::source::{Feed, Mailbox, Proven, SourceConfig};
+use crate::source::{Feed, FileEvents, Mailbox, Proven, SourceConfig};
 
 struct Running {
     config: Arc<BackendConfig>,
@@ -26,18 +26,25 @@ pub struct Sources {
     running: Vec<Running>,
     /// Rings when any source has news.
     pub bell: Arc<Notify>,
-    roll: Option<u64>,
+    file_events: FileEvents,
+    revision: Option<u64>,
 }
 
 impl Sources {
     pub fn new() -> io::Result<Self> {
         let runtime = Builder::new_multi_thread().worker_threads(2).thread_name("source").enable_all().build()?;
-        Ok(Self { runtime: Some(runtime), running: Vec::new(), bell: Arc::default(), roll: None })
+        Ok(Self {
+            runtime: Some(runtime),
+            running: Vec::new(),
+            bell: Arc::default(),
+            file_events: FileEvents::default(),
+            revision: None,
+        })
     }
 
     /// Starts, stops and redirects sources as the engine's backends have changed.
     pub fn follow(&mut self, engine: &Engine) {
-        if self.roll.replace(engine.roll()) == Some(engine.roll()) {
+        if self.revision.replace(engine.revision()) == Some(engine.revision()) {
             return;
         }
         let identity = |table: &BackendConfig| (table.pattern.to_string(), table.source_key);
@@ -58,6 +65,7 @@ impl Sources {
                     backends: backends.subscribe(),
                     proven: proven.subscribe(),
                     mailbox: mailbox.clone(),
+                    file_events: self.file_events.clone(),
                 };
                 let task = AbortOnDropHandle::new(runtime.spawn(source.clone().run(feed)));
                 Running { config: table.clone(), backends, proven, mailbox, _task: task }

@@ -1,101 +1,89 @@
-//! The log: one line for each change that HAProxy has been seen to make, and silence at rest.
+//! The events between one report of a backend and the next: one for each change that HAProxy has been seen to make.
 
 use std::sync::Arc;
 
-use crate::api::Metrics;
-use crate::engine::backend::ManagedBackend;
-use crate::model::{BackendName, Phase, RolloutState, Stage, Time};
-use crate::plan::{Report, ServerReport};
+use super::managed::ManagedBackend;
+use crate::engine::event::{BackendEvent, Events, RolloutEvent, Stay, Subject};
+use crate::model::{Phase, RolloutState, Stage};
+use crate::plan::{Joining, Reason, Report, RolloutReport, ServerReport};
 
 const REMOVED_KEPT: usize = 256;
 
 impl ManagedBackend {
-    /// Makes the latest report the one that is shown, and logs how it differs from the one before.
-    pub fn show(&mut self, metrics: &Metrics) {
-        let before = std::mem::replace(&mut self.shown, self.report.clone());
-        if let Some(report) =
-            self.shown.clone().filter(|report| !before.as_ref().is_some_and(|before| Arc::ptr_eq(before, report)))
-        {
-            self.log_servers(before.as_deref(), &report, metrics);
-            log_rollout(&self.name, before.as_deref(), &report);
-        }
-        let warnings = self.current_warnings();
-        for warning in &warnings {
-            if !self.warnings.iter().any(|earlier| warning.repeats(earlier)) {
-                tracing::warn!(backend = %self.name, "{warning}");
-            }
-        }
-        self.warnings = warnings;
-    }
-
-    fn log_servers(&mut self, before: Option<&Report>, report: &Report, metrics: &Metrics) {
+    pub fn take_report(&mut self, report: Report, events: &mut Events) {
+        let before = self.report.take();
         let mut earlier = before.iter().flat_map(|before| &before.servers).peekable();
         for server in &report.servers {
             while let Some(gone) = earlier.next_if(|earlier| earlier.record < server.record) {
-                self.log_removal(gone);
+                self.note_removal(gone, events);
             }
-            match earlier.next_if(|earlier| earlier.record == server.record) {
+            match earlier.next_if(|earlier| earlier.record == server.record).filter(|was| !is_being_placed(was)) {
                 Some(was) if was.name.is_some() && server.name.is_none() && server.phase == Phase::Retired => {
-                    self.log_removal(was)
+                    self.note_removal(was, events);
                 }
                 Some(was) if was.phase == server.phase => {}
                 // Servers that are found as they should be are no news.
                 None if before.is_none() && matches!(server.phase, Phase::Serving | Phase::Retired) => {}
-                was => {
-                    log_phase(
-                        &self.name,
-                        server,
-                        was.map_or("new", |was| was.phase.as_str()),
-                        server.phase.as_str(),
-                        &server.reason,
-                    );
-                    if let Some(was) = was.filter(|was| was.phase == Phase::Draining && server.phase == Phase::Retired)
-                    {
-                        metrics.drained(&self.name, Time::since(server.since, was.since));
-                    }
-                }
+                _ if is_being_placed(server) => {}
+                was => events.push_for(&self.name, phase_change(was, server)),
             }
         }
-        earlier.for_each(|gone| self.log_removal(gone));
+        earlier.for_each(|gone| self.note_removal(gone, events));
+
+        if let Some((was, now)) = before.as_ref().and_then(|it| it.rollout.as_ref()).zip(report.rollout.as_ref()) {
+            rollout_changes(was, now).for_each(|change| events.push_for(&self.name, BackendEvent::Rollout(change)));
+        }
+        self.report = Some(Arc::new(report));
     }
 
-    fn log_removal(&mut self, server: &ServerReport) {
-        let reason = if server.name.is_some() { "no longer in HAProxy" } else { "no longer listed as ready" };
-        log_phase(&self.name, server, server.phase.as_str(), "removed", &reason);
+    fn note_removal(&mut self, server: &ServerReport, events: &mut Events) {
+        if !is_being_placed(server) {
+            events.push_for(&self.name, BackendEvent::Removed { server: subject(server), from: server.phase });
+        }
         let removed = Arc::make_mut(&mut self.removed);
         removed.truncate(REMOVED_KEPT - 1);
         removed.push_front(server.clone());
     }
+
+    /// For when a pass is over, so that what it has mended at once is no warning.
+    pub fn review_warnings(&mut self, events: &mut Events) {
+        let warnings = self.current_warnings();
+        for warning in warnings.iter().filter(|warning| !self.warnings.iter().any(|earlier| warning.repeats(earlier))) {
+            events.push_for(&self.name, BackendEvent::Warned(warning.clone()));
+        }
+        self.warnings = warnings;
+    }
 }
 
-fn log_phase(backend: &BackendName, server: &ServerReport, from: &str, to: &str, reason: &dyn std::fmt::Display) {
-    let name = server.name.as_ref().map_or("-", |name| name.as_str());
-    let address = server.address.map_or("-".into(), |address| address.to_string());
-    let endpoint = server.endpoint.as_ref().map(|name| name.as_str());
-    tracing::info!(%backend, server = %name, %address, endpoint, %from, %to, reason = reason.to_string(), "{backend}/{name} is {to}");
+/// It is told of in a moment, when it has its name.
+fn is_being_placed(server: &ServerReport) -> bool {
+    server.phase == Phase::Joining && matches!(server.reason, Reason::Joining { waiting_for: Joining::Placement, .. })
 }
 
-fn log_rollout(backend: &BackendName, before: Option<&Report>, report: &Report) {
-    let Some((was, now)) = before.and_then(|before| before.rollout.as_ref()).zip(report.rollout.as_ref()) else {
-        return;
-    };
-    let RolloutState { live, trial, verdict, .. } = &now.state;
-    match verdict.as_ref().filter(|_| *verdict != was.state.verdict) {
-        Some(verdict) if verdict.promoted => {
-            tracing::info!(%backend, reason = %verdict.why, "{} is promoted", verdict.version)
-        }
-        Some(verdict) => {
-            return tracing::warn!(%backend, reason = %verdict.why, "{} is rolled back, and {live} is live", verdict.version);
-        }
-        None => {}
-    }
-    let place = |standing: &RolloutState| standing.trial.as_ref().map(|trial| (trial.new.clone(), trial.stage));
-    match (trial, now.share) {
-        _ if place(&was.state) == place(&now.state) => {}
-        (Some(trial), _) if trial.stage == Stage::Waiting => {
-            tracing::info!(%backend, "{} is the next version after {live}", trial.new)
-        }
-        (Some(trial), Some((share, _))) => tracing::info!(%backend, "{} takes {share}% of new clients", trial.new),
-        _ => tracing::info!(%backend, "the rollout is over, and {live} is live"),
-    }
+fn subject(server: &ServerReport) -> Subject {
+    Subject { name: server.name.clone(), address: server.address, endpoint: server.endpoint.clone() }
+}
+
+fn phase_change(was: Option<&ServerReport>, server: &ServerReport) -> BackendEvent {
+    let from = was.map(|was| Stay { phase: was.phase, lasted: server.since.since(was.since) });
+    BackendEvent::PhaseChanged { server: subject(server), from, to: server.phase, reason: server.reason.clone() }
+}
+
+fn rollout_changes(was: &RolloutReport, now: &RolloutReport) -> impl Iterator<Item = RolloutEvent> + use<> {
+    let live = || now.state.live.clone();
+    let verdict = now.state.verdict.clone().filter(|verdict| Some(verdict) != was.state.verdict.as_ref());
+    let is_rolled_back = verdict.as_ref().is_some_and(|verdict| !verdict.promoted);
+    let decision = verdict.map(|verdict| match verdict.promoted {
+        true => RolloutEvent::Promoted { version: verdict.version, why: verdict.why },
+        false => RolloutEvent::RolledBack { version: verdict.version, live: live(), why: verdict.why },
+    });
+
+    let place = |rollout: &RolloutState| rollout.trial.as_ref().map(|trial| (trial.new.clone(), trial.stage));
+    let has_moved = place(&was.state) != place(&now.state) && !is_rolled_back;
+    let progress = has_moved.then(|| match (place(&now.state), now.share) {
+        (Some((version, Stage::Waiting)), _) => RolloutEvent::Began { version, live: live() },
+        (Some((version, _)), Some((share, _))) => RolloutEvent::Shifted { version, share },
+        _ => RolloutEvent::Ended { live: live() },
+    });
+    decision.into_iter().chain(progress)
 }

@@ -2,23 +2,17 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use super::notice::Notice;
 use crate::config::{BackendConfig, Pattern};
-use crate::engine::backend::{Notice, Sums};
-use crate::engine::fault::LoggedFault;
+use crate::engine::event::{BackendEvent, Events};
 use crate::engine::saved::store::SavedBackend;
 use crate::engine::view::{BackendView, Fleet, SourceView};
 use crate::haproxy::ServerPath;
-use crate::model::{Address, Backend, BackendName, Listing, Origin, Peers, Strategy, Time};
-use crate::plan::{self, EarlyDrains, Facts, Memory, Pace, Plan, Report, ServerReport, Wanted};
-use crate::source::{Answer, News};
-
-/// Backends at rest are read on this beat, so that they share passes however their changes have spread them out.
-const REST_BEAT: Duration = Duration::from_secs(1);
-/// And those in motion on this one, when they are many.
-const WATCH_BEAT: Duration = Duration::from_millis(100);
-const LONGEST_REST: Duration = Duration::from_secs(5);
+use crate::model::{Address, Backend, BackendName, Listing, Origin, Peers, Time};
+use crate::plan::{self, EarlyDrains, Facts, Memory, Plan, Report, ServerReport, Wanted};
+use crate::source::{Answer, News, SourceConfig};
 
 /// How much of `show stat` a look reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,14 +35,12 @@ pub struct ManagedBackend {
     pub missing: bool,
     /// If it is missing, the backend that may have been meant.
     pub nearest: Option<BackendName>,
-    source_error: LoggedFault,
+    source_error: Option<String>,
     answered_at: Option<Time>,
     /// When the source's latest change came, until HAProxy has been told.
     pub changed_at: Option<Instant>,
     pub probed: BTreeMap<Address, bool>,
-    /// The latest report, and the latest that has been published and logged.
     pub report: Option<Arc<Report>>,
-    pub shown: Option<Arc<Report>>,
     pub warnings: Vec<Notice>,
     /// Why its drains cannot end, when old workers have long been out of sight.
     pub old_workers_lost: Option<String>,
@@ -62,8 +54,10 @@ pub struct ManagedBackend {
     pub due_at: Time,
     pub depth: Depth,
     pub looked_at: Time,
-    /// The newest ticket that asks for a look, and the newest that has had one.
-    pub tickets: (u64, u64),
+    /// The newest ticket that asks for a look.
+    pub asked_ticket: u64,
+    /// The newest ticket that has had one.
+    pub looked_ticket: u64,
     /// How many passes in a row have ended with steps still to take.
     pub restless: u32,
     pub filled: bool,
@@ -79,12 +73,11 @@ impl ManagedBackend {
             foreign: false,
             missing: false,
             nearest: None,
-            source_error: LoggedFault::default(),
+            source_error: None,
             answered_at: None,
             changed_at: None,
             probed: BTreeMap::new(),
             report: None,
-            shown: None,
             warnings: Vec::new(),
             old_workers_lost: None,
             removed: Arc::default(),
@@ -95,7 +88,8 @@ impl ManagedBackend {
             due_at: Time(0),
             depth: Depth::All,
             looked_at: Time(0),
-            tickets: (0, 0),
+            asked_ticket: 0,
+            looked_ticket: 0,
             restless: 0,
             filled: false,
         }
@@ -103,8 +97,10 @@ impl ManagedBackend {
 
     pub fn reconfigure(&mut self, config: &Arc<BackendConfig>) {
         if config.source_key != self.config.source_key {
-            (self.answer, self.answered_at, self.foreign) = (None, None, false);
-            self.source_error.end();
+            self.answer = None;
+            self.answered_at = None;
+            self.foreign = false;
+            self.source_error = None;
         }
         self.config = config.clone();
     }
@@ -118,31 +114,31 @@ impl ManagedBackend {
         self.foreign && matches!(self.config.pattern, Pattern::Glob(_))
     }
 
-    pub fn hear(&mut self, news: News, now: Time) {
-        let backend = &self.name;
+    pub fn hear(&mut self, news: News, events: &mut Events, now: Time) {
         if news.confirmed || news.answer.is_some() {
             self.answered_at = Some(now);
         }
-        match &news.error {
-            Some(error) if self.source_error.begin(&error.to_string()) => {
-                let meanwhile =
-                    if self.answer.is_some() { "its last answer stays in force" } else { "nothing is changed" };
-                tracing::error!(%backend, "the source fails, and {meanwhile}: {error}");
-            }
-            None if self.source_error.end() => tracing::info!(%backend, "the source answers again"),
-            _ => {}
+        let error = news.error.as_ref().map(ToString::to_string);
+        if error != self.source_error {
+            let has_earlier_answer = self.answer.is_some();
+            let failed = error.clone().map(|error| BackendEvent::SourceFailed { error, has_earlier_answer });
+            events.push_for(&self.name, failed.unwrap_or(BackendEvent::SourceRecovered));
+            self.source_error = error;
         }
         match news.answer {
             Some((Answer::Listed(listing), at)) if self.listing().is_none_or(|known| **known != listing) => {
                 self.changed_at = self.changed_at.or(self.answer.is_some().then_some(at));
-                (self.answer, self.foreign) = (Some((self.config.source_key, Arc::new(listing))), false);
+                self.answer = Some((self.config.source_key, Arc::new(listing)));
+                self.foreign = false;
                 self.due_at = now;
                 if self.depth != Depth::All {
                     self.depth = Depth::Quick;
                 }
             }
             Some((Answer::Foreign, _)) => {
-                (self.answer, self.report, self.shown, self.foreign) = (None, None, None, true)
+                self.answer = None;
+                self.report = None;
+                self.foreign = true;
             }
             _ => {}
         }
@@ -150,7 +146,7 @@ impl ManagedBackend {
 
     /// Its source, if it has one, has answered or failed since the agent started.
     pub fn has_heard(&self) -> bool {
-        self.config.source.is_none() || self.answered_at.is_some() || self.source_error.get().is_some()
+        self.config.source.is_none() || self.answered_at.is_some() || self.source_error.is_some()
     }
 
     pub fn listing(&self) -> Option<&Arc<Listing>> {
@@ -166,13 +162,6 @@ impl ManagedBackend {
         self.overruled = self.config.source.as_ref().is_some_and(|source| source.implies_declared())
             && backend.servers.iter().any(|server| server.disabled_in_config && server.origin == Origin::Declared);
         plan
-    }
-
-    /// Its source's change is waiting, and it has a reading that is no older than it would be at rest.
-    pub fn may_drain_early(&self, now: Time) -> bool {
-        let recent = self.settled_reading.is_some() && now.since(self.looked_at) <= LONGEST_REST + REST_BEAT;
-        // In a rollout a drain also depends on counters, and on which version each usable server is of.
-        recent && self.depth == Depth::Quick && self.config.policy.strategy == Strategy::Rolling
     }
 
     pub fn early_drains(&self, generation: u64, fleet: &Fleet, now: Time) -> Option<EarlyDrains> {
@@ -198,36 +187,6 @@ impl ManagedBackend {
         decide(&Facts { now, generation, policy: &self.config.policy, backend, wanted, probed: &self.probed, peers })
     }
 
-    /// A server may have entered service since its queue was last looked at, perhaps in an earlier run of the agent.
-    pub fn may_have_stuck_queue(&self) -> bool {
-        self.depth == Depth::All || self.report.as_ref().is_none_or(|report| report.pace != Pace::Rest)
-    }
-
-    /// The shortest time between two looks. It grows with the backend, which bounds their share of HAProxy's time.
-    pub fn least_interval(&self) -> Duration {
-        least_interval(self.size)
-    }
-
-    /// The pace also follows `all` backends, so that many small ones cost no more than a large one.
-    pub fn schedule(&mut self, now: Time, all: Sums) {
-        let least = self.least_interval();
-        let (pace, wake_at) =
-            self.report.as_ref().map_or((Pace::Rest, Time::NEVER), |report| (report.pace, report.wake_at));
-        let next_look = match pace {
-            _ if self.restless > 0 => now + (Duration::from_millis(2) * self.restless.min(500)).max(least / 10),
-            Pace::Hurry(waited) => now + (waited / 20).min(Duration::from_millis(250)).max(least),
-            Pace::Watch => match (5 * least_interval(all.servers_in_motion)).min(REST_BEAT) {
-                shared if shared > 5 * least => (now + shared).rounded_down_to(WATCH_BEAT),
-                _ => now + 5 * least,
-            },
-            Pace::Rest => {
-                let rest = times(Duration::from_millis(4), all.servers).clamp(REST_BEAT, LONGEST_REST);
-                (now + rest).rounded_down_to(REST_BEAT)
-            }
-        };
-        (self.due_at, self.depth) = (wake_at.min(next_look), Depth::Watched);
-    }
-
     pub fn current_warnings(&self) -> Vec<Notice> {
         let listed = self
             .listing()
@@ -235,7 +194,12 @@ impl ManagedBackend {
         let found = [
             self.missing.then(|| Notice::Missing { nearest: self.nearest.clone() }),
             (self.foreign && !self.is_hidden()).then_some(Notice::Foreign),
-            self.overruled.then_some(Notice::Overruled),
+            self.config
+                .source
+                .as_ref()
+                .filter(|_| self.overruled)
+                .and_then(SourceConfig::cure_for_disabled_server)
+                .map(Notice::Overruled),
             listed,
             self.old_workers_lost.clone().map(|why| Notice::OldWorkersLost { why }),
         ];
@@ -246,11 +210,11 @@ impl ManagedBackend {
     pub fn view(&self) -> BackendView {
         let source = self.config.source.as_ref().map(|source| SourceView {
             kind: source.kind(),
-            error: self.source_error.get().cloned(),
+            error: self.source_error.clone(),
             answered_at: self.answered_at,
         });
         BackendView {
-            report: self.shown.clone(),
+            report: self.report.clone(),
             missing: self.missing || self.foreign,
             source,
             listing: self.listing().cloned(),
@@ -258,15 +222,7 @@ impl ManagedBackend {
             removed: self.removed.clone(),
             trackers: self.trackers.clone(),
             looked_at: self.looked_at,
-            ticket: self.tickets.1,
+            ticket: self.looked_ticket,
         }
     }
-}
-
-fn least_interval(servers: usize) -> Duration {
-    times(Duration::from_micros(40), servers).max(Duration::from_millis(20))
-}
-
-pub fn times(span: Duration, count: usize) -> Duration {
-    span * u32::try_from(count).unwrap_or(u32::MAX)
 }

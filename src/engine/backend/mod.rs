@@ -1,8 +1,7 @@
-mod changes;
-mod managed;
-mod notice;
-mod set;
+//! The backends in the agent's care.
 
-pub use managed::{Depth, ManagedBackend, times};
-pub use notice::Notice;
-pub use set::{Backends, Sums};
+mod changes;
+pub mod managed;
+pub mod notice;
+pub mod schedule;
+pub mod set;

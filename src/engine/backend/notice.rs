@@ -4,7 +4,6 @@ use std::fmt;
 
 use crate::model::{BackendName, Label};
 use crate::plan::Warning;
-use crate::source::marathon;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Notice {
@@ -12,8 +11,8 @@ pub enum Notice {
         nearest: Option<BackendName>,
     },
     Foreign,
-    /// Another tool has written `disabled` on a server's line.
-    Overruled,
+    /// Another tool has written `disabled` on a server's line. This says what to do about it.
+    Overruled(String),
     /// From the source. One that holds a count has a `topic`, which stays the same as the count changes.
     Listed {
         text: Label,
@@ -47,7 +46,7 @@ impl fmt::Display for Notice {
                 f.write_str("; correct the name, or add the backend to haproxy.cfg")
             }
             Self::Foreign => f.write_str("its source knows no such backend, so it is left alone; check its name"),
-            Self::Overruled => f.write_str(&marathon::template_cure()),
+            Self::Overruled(cure) => f.write_str(cure),
             Self::Listed { text, .. } => text.fmt(f),
             Self::OldWorkersLost { why } => {
                 write!(f, "no drain ends before drain_timeout, since old workers cannot be asked: {why}")

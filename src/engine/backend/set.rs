@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Deref, DerefMut};
 
-use crate::engine::backend::ManagedBackend;
+use crate::engine::backend::managed::ManagedBackend;
 use crate::model::{BackendName, Mode, Time};
 use crate::plan::Pace;
 

@@ -6,9 +6,10 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::tables::Refill;
-use crate::engine::Engine;
-use crate::engine::Io;
-use crate::engine::backend::{Depth, ManagedBackend};
+use crate::engine::backend::managed::{Depth, ManagedBackend};
+use crate::engine::event::BackendEvent;
+use crate::engine::io::Io;
+use crate::engine::state::Engine;
 use crate::haproxy::{Command, Refusal, ServerPath, SocketError, commands_for};
 use crate::model::{Action, Admin, BackendName};
 use crate::plan::Step;
@@ -45,7 +46,7 @@ impl Batch {
 }
 
 impl Engine {
-    pub async fn act(&mut self, io: &mut impl Io, batch: Batch) -> Result<(), SocketError> {
+    pub(super) async fn act(&mut self, io: &mut impl Io, batch: Batch) -> Result<(), SocketError> {
         if batch.commands.is_empty() {
             return Ok(());
         }
@@ -60,13 +61,9 @@ impl Engine {
         for (name, step, own) in batch.steps {
             let Some(mut backend) = self.backends.get_mut(&name) else { continue };
             if let Some(at) = backend.changed_at.take() {
-                self.metrics.reacted(&name, at.elapsed());
+                self.events.push_for(&name, BackendEvent::Reacted(at.elapsed()));
             }
-            if matches!(step.action, Action::Free | Action::Delete) {
-                // It may have been retired in this very pass, which the log must not skip.
-                backend.show(&self.metrics);
-            }
-            tracing::debug!(backend = %name, server = %step.server, reason = step.reason.to_string(), "{}", step.action);
+            self.events.push_for(&name, BackendEvent::StepSent(step.clone()));
             let mut answered = batch.commands.iter().zip(&replies).skip(own.start).take(own.len());
             match answered.try_for_each(|(command, reply)| command.judge(reply)) {
                 Ok(()) => {
@@ -78,17 +75,12 @@ impl Engine {
                 }
                 Err(Refusal::FixedWeights) => backend.memory.note_fixed_weights(),
                 Err(Refusal::Busy) => {
-                    backend.memory.note_refused(
-                        step.record,
-                        "HAProxy cannot delete it while it has a connection".into(),
-                        now + RETRY_BUSY,
-                    );
+                    let why = "HAProxy cannot delete it while it has a connection".into();
+                    backend.memory.note_refused(step.record, why, now + RETRY_BUSY);
                 }
-                Err(Refusal::Other(what)) => {
-                    self.metrics.command_refused();
-                    if backend.memory.note_refused(step.record, what.clone(), now + RETRY_REFUSED) {
-                        tracing::error!(backend = %name, server = %step.server, "{what}; trying again");
-                    }
+                Err(Refusal::Other(why)) => {
+                    let is_first_try = backend.memory.note_refused(step.record, why.clone(), now + RETRY_REFUSED);
+                    self.events.push_for(&name, BackendEvent::StepRefused { server: step.server, why, is_first_try });
                 }
             }
         }

@@ -7,10 +7,13 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::survey::checked_info;
-use crate::engine::Engine;
-use crate::engine::Io;
-use crate::engine::backend::{Depth, times};
-use crate::haproxy::{Catalog, Command, Roll, ServerPath, SocketError, parse_once_up, parse_roll, parse_stat};
+use crate::engine::backend::managed::Depth;
+use crate::engine::backend::schedule::times;
+use crate::engine::census::Identity;
+use crate::engine::event::BackendEvent;
+use crate::engine::io::Io;
+use crate::engine::state::Engine;
+use crate::haproxy::{Command, ServersDigest, SocketError, parse_once_up, parse_servers_digest, parse_stat};
 use crate::model::{BackendName, Time};
 
 /// The shortest time between two counts that no `wait` has asked for.
@@ -22,47 +25,9 @@ const PAUSE_PER_SERVER: Duration = Duration::from_micros(10);
 /// How many such pauses lie between routine counts, where that is longer than [`ROUTINE`].
 const ROUTINE_PAUSES: u32 = 100;
 
-#[derive(Debug, Default)]
-pub struct Census {
-    backends: BTreeMap<BackendName, Identity>,
-    /// The servers of each backend that no pass reads, as they were when the catalog last learnt them.
-    rolls: BTreeMap<BackendName, Roll>,
-    /// The catalog's trackers, as the managed backends last heard of them.
-    trackers: BTreeMap<ServerPath, Vec<ServerPath>>,
-    taken_at: Time,
-    /// The shortest time until the next one.
-    pause: Duration,
-    /// The newest ticket that had been drawn when the latest one began.
-    pub ticket: u64,
-}
-
-/// What tells a backend from a later one of the same name.
-#[derive(Clone, Copy, Debug)]
-struct Identity {
-    id: u32,
-    /// It has had a usable server. HAProxy gives the id of its newest backend to the next one, which has had none.
-    once_up: bool,
-}
-
-impl Census {
-    pub fn start_over(&mut self, catalog: &Catalog, now: Time) {
-        let identities =
-            catalog.backends.iter().map(|(name, it)| (name.clone(), Identity { id: it.id, once_up: false }));
-        self.backends = identities.collect();
-        self.rolls.clear();
-        self.trackers.clone_from(catalog.trackers());
-        self.taken_at = now;
-    }
-
-    /// When a count is due for the sake of this ticket.
-    pub fn due_at(&self, ticket: u64) -> Time {
-        if ticket > self.ticket { self.taken_at + self.pause } else { Time::NEVER }
-    }
-}
-
 impl Engine {
     /// This ends a pass, so that no step waits for it.
-    pub async fn take_census(&mut self, io: &mut impl Io) -> Result<(), SocketError> {
+    pub(super) async fn take_census(&mut self, io: &mut impl Io) -> Result<(), SocketError> {
         let now = io.now();
         let awaited = now >= self.census.due_at(self.looked_ticket);
         let routine = now.since(self.census.taken_at) >= ROUTINE.max(self.census.pause * ROUTINE_PAUSES);
@@ -75,7 +40,7 @@ impl Engine {
             // At rest nothing depends on the servers of other backends.
             if self.looked_ticket > self.census.ticket || self.is_in_motion() {
                 self.count_other_servers(io).await?;
-                size += self.census.rolls.values().map(|roll| SERVERS_PER_BACKEND + roll.servers).sum::<usize>();
+                size += self.census.digests.values().map(|digest| SERVERS_PER_BACKEND + digest.servers).sum::<usize>();
             }
             self.census.taken_at = now;
             self.census.pause = times(PAUSE_PER_SERVER, size);
@@ -105,7 +70,7 @@ impl Engine {
         for name in gone.iter().chain(&arrived) {
             self.catalog.forget_servers(name);
             self.catalog.backends.remove(name);
-            self.census.rolls.remove(name);
+            self.census.digests.remove(name);
         }
         self.catalog.learn(&rows);
         if gone.is_empty() && arrived.is_empty() {
@@ -113,13 +78,13 @@ impl Engine {
         }
         self.sync_backends();
         for name in gone {
-            tracing::info!(backend = %name, "HAProxy no longer has this backend");
+            self.events.push_for(&name, BackendEvent::Deleted);
         }
         for name in arrived {
-            tracing::info!(backend = %name, "HAProxy has a new backend");
+            self.events.push_for(&name, BackendEvent::Created);
             if let Some(mut backend) = self.backends.get_mut(&name) {
                 backend.memory.meet_new_backend();
-                backend.tickets.1 = 0;
+                backend.looked_ticket = 0;
             }
         }
         Ok(())
@@ -136,7 +101,7 @@ impl Engine {
         }
         // `clear counters all` looks the same, but leaves the servers.
         let replies = ask(io, vec![Command::ShowServers(name.clone())]).await?;
-        Ok(parse_roll(replies.first().ok_or(SocketError::Closed)?)?.servers == 0)
+        Ok(parse_servers_digest(replies.first().ok_or(SocketError::Closed)?)?.servers == 0)
     }
 
     /// `show servers state` is cheap, and tells for which backends `show stat` is worth its cost.
@@ -144,13 +109,13 @@ impl Engine {
         let is_unread = |name: &&BackendName| self.backends.get(name).is_none_or(|backend| backend.foreign);
         let names: Vec<BackendName> = self.catalog.backends.keys().filter(is_unread).cloned().collect();
         let replies = ask(io, names.iter().cloned().map(Command::ShowServers).collect()).await?;
-        let mut rolls: BTreeMap<BackendName, Roll> = BTreeMap::new();
+        let mut digests: BTreeMap<BackendName, ServersDigest> = BTreeMap::new();
         for (name, reply) in names.into_iter().zip(replies) {
-            rolls.insert(name, parse_roll(&reply)?);
+            digests.insert(name, parse_servers_digest(&reply)?);
         }
 
         let changed: Vec<&BackendName> =
-            rolls.keys().filter(|name| self.census.rolls.get(*name) != rolls.get(*name)).collect();
+            digests.keys().filter(|name| self.census.digests.get(*name) != digests.get(*name)).collect();
         let commands = changed.iter().flat_map(|name| self.catalog.stat_commands(name, None));
         let replies = ask(io, commands.collect()).await?;
         for (name, reply) in changed.iter().zip(replies) {
@@ -163,7 +128,7 @@ impl Engine {
         if !changed.is_empty() {
             self.list_unmanaged_servers();
         }
-        self.census.rolls = rolls;
+        self.census.digests = digests;
         Ok(())
     }
 
@@ -179,7 +144,7 @@ impl Engine {
                 backend.trackers = Arc::new(trackers);
                 backend.due_at = Time(0);
                 backend.depth = Depth::All;
-                backend.tickets.1 = 0;
+                backend.looked_ticket = 0;
                 self.touched.insert(backend.name.clone());
             }
         });

@@ -3,18 +3,19 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use crate::engine::Engine;
-use crate::engine::Io;
-use crate::engine::backend::Depth;
+use crate::engine::backend::managed::Depth;
+use crate::engine::event::BackendEvent;
+use crate::engine::io::Io;
+use crate::engine::state::Engine;
 use crate::haproxy::{Command, Loader, ServerPath, SocketError};
 use crate::model::{Backend, BackendName, DeclaredPort, Destination, Origin, Server, SlotLoss, StartWarnings, Time};
 
 impl Engine {
-    pub fn loader(&self) -> Option<Loader<'_>> {
+    pub(super) fn loader(&self) -> Option<Loader<'_>> {
         Some(Loader { version: &self.contact.process()?.version, warnings: self.declarations.warnings })
     }
 
-    pub async fn follow_haproxy_cfg(&mut self, io: &mut impl Io, pid: u32) {
+    pub(super) async fn follow_haproxy_cfg(&mut self, io: &mut impl Io, pid: u32) {
         let latest = io.declarations(pid, self.store.overall().generation).await;
         if !Arc::ptr_eq(&latest, &self.declarations) && latest != self.declarations {
             self.declarations = latest;
@@ -36,7 +37,7 @@ impl Engine {
         self.unmanaged = Arc::new(servers);
     }
 
-    pub fn add_declarations(&self, name: &BackendName, backend: &mut Backend) {
+    pub(super) fn add_declarations(&self, name: &BackendName, backend: &mut Backend) {
         let keeps_state_file = self.config.server_state_file.is_some();
         backend.reloads_drop_drain = keeps_state_file && self.loader().is_some_and(Loader::drops_drain);
         backend.slot_loss = if keeps_state_file { self.slot_loss(name, &backend.servers) } else { None };
@@ -69,7 +70,7 @@ impl Engine {
 
     /// A line in the state file beats an edit of the server's port. So once in each new process, the agent sets the
     /// port that haproxy.cfg gives to each server that has such a line.
-    pub async fn carry_out_port_edits(&mut self, io: &mut impl Io) -> Result<(), SocketError> {
+    pub(super) async fn carry_out_port_edits(&mut self, io: &mut impl Io) -> Result<(), SocketError> {
         let generation = self.store.overall().generation;
         if self.ports_checked_in == 0 {
             // This process is older than the agent's state, so it has loaded no line of the agent's.
@@ -97,7 +98,7 @@ impl Engine {
             io.exchange(&commands).await?;
         }
         for (target, address) in edits {
-            tracing::info!(backend = %target.backend, server = %target.server, "{target} is moved to {address}, as haproxy.cfg says");
+            self.events.push_for(&target.backend, BackendEvent::PortMoved { server: target.server, to: address });
             if let Some(mut managed) = self.backends.get_mut(&target.backend) {
                 managed.due_at = io.now();
             }

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::survey::{self, Reading};
-use crate::engine::Engine;
-use crate::engine::Io;
-use crate::engine::backend::ManagedBackend;
+use crate::engine::backend::managed::ManagedBackend;
+use crate::engine::event::Event;
+use crate::engine::io::Io;
+use crate::engine::state::Engine;
 use crate::haproxy::{Info, SocketError};
 use crate::model::{Backend, BackendName, Time};
 
@@ -27,7 +28,7 @@ impl Engine {
             *names = self.due(io.now());
             reading = self.read(io, names).await?;
         } else {
-            self.contact.keep(reading.info.clone(), false, io.now());
+            self.contact.keep(reading.info.clone(), false, &mut self.events, io.now());
         }
 
         self.follow_haproxy_cfg(io, reading.info.pid).await;
@@ -39,7 +40,7 @@ impl Engine {
         if self.has_master() {
             for (backend, managed) in backends.iter_mut().zip(self.named(names)) {
                 if let Some(backend) = backend {
-                    self.old_workers.add_load(backend, managed);
+                    self.old_workers.add_load(&managed.name, backend, &managed.trackers);
                 }
             }
         }
@@ -58,7 +59,7 @@ impl Engine {
     async fn meet_process(&mut self, io: &mut impl Io, info: Info) -> Result<(), SocketError> {
         self.catalog = survey::read_catalog(io).await?;
         let proof_lapsed = self.note_process(&info, io.now());
-        self.contact.keep(info, true, io.now());
+        self.contact.keep(info, true, &mut self.events, io.now());
         self.old_workers.start_over(self.store.overall().generation, io.now());
         self.census.start_over(&self.catalog, io.now());
         self.sync_backends();
@@ -79,8 +80,7 @@ impl Engine {
             return false;
         }
         if last_seen.is_some() {
-            tracing::info!(version = %info.version.text, pid, "HAProxy has been reloaded or restarted");
-            self.metrics.reloaded();
+            self.events.push(Event::Reloaded { version: info.version.text.clone(), pid });
             self.files.note_new_process();
         }
         self.store.note_overall(|overall| {

@@ -1,7 +1,7 @@
 //! One pass: read, plan, note, act, and read again until HAProxy has what the plan wants.
 
 mod batch;
-pub mod census;
+mod census;
 mod declared;
 mod early;
 mod look;
@@ -14,9 +14,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::batch::Batch;
-use crate::engine::Engine;
-use crate::engine::Io;
-use crate::engine::backend::{Depth, ManagedBackend};
+use crate::engine::backend::managed::{Depth, ManagedBackend};
+use crate::engine::io::Io;
+use crate::engine::state::Engine;
 use crate::haproxy::SocketError;
 use crate::model::{Backend, BackendName, Time};
 use crate::plan::{Reason, ServerReport, Wait};
@@ -26,7 +26,7 @@ const MOST_ROUNDS: usize = 8;
 const GIVES_WAY: Duration = Duration::from_millis(50);
 
 impl Engine {
-    pub async fn converge(&mut self, io: &mut impl Io) -> Result<(), SocketError> {
+    pub(in crate::engine) async fn converge(&mut self, io: &mut impl Io) -> Result<(), SocketError> {
         let mut names = self.due(io.now());
         self.drain_early(io, &names).await?;
         let mut looked_at: BTreeSet<BackendName> = BTreeSet::new();
@@ -63,7 +63,7 @@ impl Engine {
         self.take_census(io).await
     }
 
-    pub fn due(&self, now: Time) -> Vec<BackendName> {
+    pub(super) fn due(&self, now: Time) -> Vec<BackendName> {
         // A source's change does not wait for the routine reads of other backends, unless a flapping one starves them.
         let urgent = self.backends.due_by(now).any(|backend| backend.depth == Depth::Quick);
         let gives_way =
@@ -84,7 +84,8 @@ impl Engine {
         let Some(mut managed) = self.backends.get_mut(name) else { return false };
         self.touched.insert(name.clone());
         let Some(backend) = backend else {
-            (managed.missing, managed.report) = (true, None);
+            managed.missing = true;
+            managed.report = None;
             return false;
         };
         let plan = managed.plan(&backend, self.store.overall().generation, &self.fleet, now);
@@ -96,16 +97,17 @@ impl Engine {
         managed.settled_reading = (!acts && managed.size >= self.config.servers_per_spot_check).then_some(backend);
         let report = &plan.report;
         // A backend that is serving when the agent starts has had its first fill before.
-        let found_serving = managed.shown.is_none()
+        let found_serving = managed.report.is_none()
             && report.servers.iter().any(|server| server.up && server.phase.takes_new_clients());
         managed.filled |= report.filled || (found_serving && (!report.answered || report.capacity.is_met()));
-        let unmeasured =
-            managed.depth == Depth::Quick && (!report.watch.is_empty() || managed.tickets.0 > managed.tickets.1);
-        let is_awaited = !unmeasured && managed.tickets.0 > managed.tickets.1;
+        let look_is_owed = managed.asked_ticket > managed.looked_ticket;
+        let unmeasured = managed.depth == Depth::Quick && (!report.watch.is_empty() || look_is_owed);
+        let is_awaited = look_is_owed && !unmeasured;
         if !unmeasured {
-            (managed.looked_at, managed.tickets.1) = (now, managed.tickets.0);
+            managed.looked_at = now;
+            managed.looked_ticket = managed.asked_ticket;
         }
-        self.looked_ticket = self.looked_ticket.max(managed.tickets.1);
+        self.looked_ticket = self.looked_ticket.max(managed.looked_ticket);
         let minds_old_workers = has_master && self.old_workers.may_be_left() && !report.watch.is_empty();
         if is_awaited || minds_old_workers {
             self.old_workers.want(now);
@@ -116,7 +118,7 @@ impl Engine {
             self.waiting_for_old_workers.insert(name.clone());
         }
         managed.depth = Depth::Watched;
-        managed.report = Some(Arc::new(plan.report));
+        managed.take_report(plan.report, &mut self.events);
         batch.add(&mut managed, plan.steps);
         acts || unmeasured
     }

@@ -5,8 +5,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::engine::Engine;
-use crate::engine::Io;
+use crate::engine::io::Io;
+use crate::engine::state::Engine;
 use crate::haproxy::{Command, ServerPath, SocketError, StatRow, Version, parse_stat};
 use crate::model::BackendName;
 
@@ -17,7 +17,11 @@ const AS_GOOD_AS_NONE: u32 = 1_000_000;
 
 impl Engine {
     /// Has each server with room take from its backend's queue, in `names` and in the backends that track them.
-    pub async fn serve_queues(&mut self, io: &mut impl Io, names: &BTreeSet<BackendName>) -> Result<(), SocketError> {
+    pub(super) async fn serve_queues(
+        &mut self,
+        io: &mut impl Io,
+        names: &BTreeSet<BackendName>,
+    ) -> Result<(), SocketError> {
         if !self.contact.process().is_some_and(|process| survives_set_maxconn(&process.version)) {
             return Ok(());
         }

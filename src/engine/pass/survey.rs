@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::engine::Io;
-use crate::engine::backend::{Depth, ManagedBackend};
+use crate::engine::backend::managed::{Depth, ManagedBackend};
+use crate::engine::io::Io;
 use crate::haproxy::{self, Catalog, Command, Info, Level, Loads, SocketError};
 use crate::model::{Backend, BackendName, Server, Time};
 
@@ -33,7 +33,7 @@ pub async fn read(io: &mut impl Io, catalog: &Catalog, backends: &[&ManagedBacke
             rows.entry(name.clone()).or_insert_with(|| Some(BTreeSet::new())).as_mut().map(|ids| ids.insert(id));
         }
     }
-    // The state comes first: no connection on a server that was in `maint` before is final.
+    // A count of zero connections is final only if the server was already in `maint`, so the state is read first.
     let mut commands = vec![Command::ShowInfo];
     commands.extend(backends.iter().map(|backend| Command::ShowServers(backend.name.clone())));
     commands.extend(rows.iter().flat_map(|(name, ids)| catalog.stat_commands(name, ids.as_ref())));

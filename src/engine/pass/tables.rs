@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::net::SocketAddr;
 
-use crate::engine::Engine;
-use crate::engine::Io;
+use crate::engine::io::Io;
+use crate::engine::state::Engine;
 use crate::haproxy::{Command, ServerPath, SocketError, TableEntry, TableName, parse_table_entries};
 use crate::model::BackendName;
 
@@ -15,7 +15,7 @@ pub struct Refill {
 }
 
 impl Engine {
-    pub async fn forget_clients(&self, io: &mut impl Io, refills: &[Refill]) -> Result<(), SocketError> {
+    pub(super) async fn forget_clients(&self, io: &mut impl Io, refills: &[Refill]) -> Result<(), SocketError> {
         let mut asked: Vec<(&Refill, TableName)> = Vec::new();
         for refill in refills {
             asked.extend(self.catalog.tables_of(&refill.slot.backend).into_iter().map(|table| (refill, table)));

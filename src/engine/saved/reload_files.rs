@@ -1,17 +1,15 @@
 //! Keeps `server_state_file` and each `backend_file` current, so that a reload finds the servers as they are.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::Path;
 
 use crate::config::{BackendFile, Config, Pattern};
-use crate::engine::Io;
-use crate::engine::backend::ManagedBackend;
-use crate::engine::fault::LoggedFault;
+use crate::engine::backend::managed::ManagedBackend;
+use crate::engine::io::Io;
 use crate::haproxy::{Loader, STATE_FILE_HEADER, StateLine, backend_file, backend_file_line, foreign_lines};
 use crate::model::{
-    Address, Backend, BackendName, Check, DeclaredBackend, Finder, Health, Origin, Server, ServerName, SlotLoss,
-    printable,
+    Address, Backend, BackendName, Check, DeclaredBackend, Health, Origin, Server, ServerName, SlotLoss, printable,
 };
 use crate::plan::Report;
 
@@ -49,7 +47,7 @@ pub struct ReloadFiles {
     /// Backends that are no longer managed, and may still have a state file of their own.
     dropped: BTreeSet<BackendName>,
     dump: Dump,
-    pub fault: LoggedFault,
+    pub fault: Option<String>,
 }
 
 /// The lines that a dump of `show servers state` has left in the shared state file for other backends.
@@ -73,10 +71,10 @@ impl ReloadFiles {
             return;
         }
         let id = config.server_state_file.as_ref().map(|file| if file.is_per_backend() { context.id } else { 0 });
-        let mut servers = Finder::new(&backend.servers);
+        let servers: HashMap<&ServerName, &Server> = backend.servers.iter().map(|it| (&it.name, it)).collect();
         let mut lines = Lines { volatile: backend.servers.iter().any(is_volatile), ..Lines::default() };
         for kept in &report.servers {
-            let server = kept.name.as_ref().and_then(|name| backend.servers.get(servers.position_of(name)?));
+            let server = kept.name.as_ref().and_then(|name| servers.get(name).copied());
             let Some((origin, keep)) = kept.keep else { continue };
             match (origin, server, kept.address, id) {
                 (Origin::Added, _, Some(address), _) if managed.config.backend_file.is_some() => {
@@ -140,7 +138,7 @@ impl ReloadFiles {
             return;
         }
         let behind = std::mem::take(&mut self.behind);
-        let all = std::mem::take(&mut self.in_doubt) || self.fault.get().is_some();
+        let all = std::mem::take(&mut self.in_doubt) || self.fault.is_some();
         let mut faults: Vec<String> = Vec::new();
         match &config.server_state_file {
             Some(file) if file.is_per_backend() => {
@@ -167,7 +165,7 @@ impl ReloadFiles {
                 faults.extend(write_backend_file(name, file, self.lines.get(name), io).err());
             }
         }
-        self.fault.log(faults.into_iter().next(), "the files for a reload are current again");
+        self.fault = faults.into_iter().next();
     }
 
     fn write_shared_state_file(&mut self, path: &Path, complete: bool, io: &mut impl Io) -> Result<(), String> {

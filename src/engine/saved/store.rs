@@ -9,8 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::Io;
-use crate::engine::fault::LoggedFault;
+use crate::engine::io::Io;
 use crate::model::{Address, BackendName, Endpoint, Listing, Probe, Time};
 use crate::plan::{BackendState, Memory, Record, RecordId};
 
@@ -234,7 +233,7 @@ pub struct Store {
     /// How much more may be appended. With none, the file has to be written anew first.
     room: Option<usize>,
     retry_at: Time,
-    pub fault: LoggedFault,
+    pub fault: Option<String>,
 }
 
 impl Store {
@@ -322,12 +321,11 @@ impl Store {
 
     fn settle(&mut self, room: std::io::Result<usize>, now: Time) {
         self.retry_at = now + std::time::Duration::from_secs(1);
-        let fault = room.as_ref().err().map(|error| {
+        self.fault = room.as_ref().err().map(|error| {
             format!(
                 "cannot save the state: {error}; make room in state_dir, or a restart will forget drains and pauses"
             )
         });
-        self.fault.log(fault, "the state is being saved again");
         self.room = room.ok();
     }
 }

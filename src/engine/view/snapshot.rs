@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::OldWorkers;
+use crate::engine::old_workers::OldWorkers;
 use crate::haproxy::{Info, ServerPath};
 use crate::model::{BackendName, Declarations, Destination, Label, Listing, Peer, PeerBackend, Time};
 use crate::plan::{Report, ServerReport};

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use crate::engine::{BackendView, Rejection, Snapshot};
+use super::snapshot::{BackendView, Snapshot};
 use crate::haproxy;
 use crate::model::{Address, BackendName, Destination, Endpoint, Label, printable};
 use crate::plan::ServerReport;
@@ -100,6 +100,26 @@ pub struct Selection<'a> {
 impl Selection<'_> {
     pub fn is_empty(&self) -> bool {
         self.servers.is_empty() && self.elsewhere.is_empty() && !self.vacated
+    }
+}
+
+/// Why a command cannot be carried out.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Rejection {
+    /// No such server or backend.
+    #[error("{0}")]
+    Unknown(String),
+    /// It may be admitted later.
+    #[error("{0}")]
+    NotNow(String),
+    #[error("{0}")]
+    Impossible(String),
+}
+
+impl Rejection {
+    pub fn unknown_target(targets: &[Target]) -> Self {
+        let targets = targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        Self::Unknown(format!("no server, endpoint or host is known as {targets}; `drainward status` lists them"))
     }
 }
 

@@ -3,6 +3,7 @@
 mod declarations;
 mod find;
 mod limits;
+mod line;
 mod options;
 mod words;
 
@@ -11,11 +12,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use find::{Launch, of_process, read, same_file};
+pub use line::Line;
 pub use options::{Options, Setting};
 pub use words::duration;
 
 use self::limits::{Load, MOST_LINES, MOST_LINES_WITH_DEFAULTS, MOST_WORDS_IN_A_LINE, beyond};
-use self::words::Words;
 use crate::model::{Server, printable};
 
 const SECTIONS: &[&str] = &[
@@ -41,32 +42,6 @@ const SECTIONS: &[&str] = &[
     "log-profile",
     "namespace_list",
 ];
-
-#[derive(Clone, Debug)]
-pub struct Line {
-    pub file: Arc<Path>,
-    pub number: usize,
-    words: Words,
-}
-
-impl Line {
-    pub fn word(&self, index: usize) -> Option<&str> {
-        self.words.get(index)
-    }
-
-    pub fn words_from(&self, index: usize) -> impl Iterator<Item = &str> {
-        (index..).map_while(|index| self.words.get(index))
-    }
-
-    /// The word after `keyword`.
-    pub fn value(&self, keyword: &str) -> Option<&str> {
-        self.words_from(1).skip_while(|word| *word != keyword).nth(1)
-    }
-
-    fn starts_with(&self, keywords: &str) -> bool {
-        keywords.split(' ').enumerate().all(|(index, keyword)| self.word(index) == Some(keyword))
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Section {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::life::Life;
 use super::member::Member;
 use crate::model::{
-    Admin, AdminSetting, Capacity, Cause, Check, DrainChecks, Ending, Health, Label, Peer, PeerBackend, Peers, Phase,
-    Server, Sight,
+    Admin, AdminSetting, Capacity, Cause, Check, DrainChecks, Ending, Health, Label, OldWorkersCount, Peer,
+    PeerBackend, Peers, Phase, Server,
 };
 use crate::plan::facts::Facts;
 use crate::plan::reason::Wait;
@@ -71,7 +71,7 @@ pub fn drain_is_over(member: &Member<'_>, facts: &Facts<'_>) -> Result<Ending, W
         return Ok(Ending::TimedOut);
     }
     let load = server.load.ok_or(Wait::FirstLook)?;
-    if load.old_workers == Sight::Lost {
+    if load.old_workers == OldWorkersCount::Lost {
         return Err(Wait::OldWorkers);
     }
     let needed = facts.policy.session_idle(facts.backend.sticky);
@@ -80,7 +80,7 @@ pub fn drain_is_over(member: &Member<'_>, facts: &Facts<'_>) -> Result<Ending, W
     if idle < needed {
         return Err(Wait::Idle { idle, needed });
     }
-    if matches!(load.old_workers, Sight::Until(counted_at) if counted_at < facts.now.before(idle) + needed) {
+    if matches!(load.old_workers, OldWorkersCount::Until(counted_at) if counted_at < facts.now.before(idle) + needed) {
         return Err(Wait::OldWorkers);
     }
     match facts.peers {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::{Admin, Counters, Health, Label, Load, Server, Sight, Time};
+use crate::model::{Admin, Counters, Health, Label, Load, OldWorkersCount, Server, Time};
 
 /// None of this outlasts the agent. Each field starts at the value that makes the agent wait longer.
 #[derive(Clone, Debug, Default)]
@@ -75,7 +75,7 @@ impl Vitals {
             Some(counted_at) => was_visited_within(now.since(counted_at), load),
             None => activity_before != Some(load.activity),
         };
-        if load.connections > 0 || load.old_workers == Sight::Lost {
+        if load.connections > 0 || load.old_workers == OldWorkersCount::Lost {
             self.idle_since = None;
         } else if was_visited || self.idle_since.is_none() {
             self.idle_since = Some(now);

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use crate::model::{EndpointState, Label};
-use crate::source::hashicorp::{has_tag, no_such_tag, or_default};
-use crate::source::weights::weigh;
+use crate::source::shared::hashicorp::{has_tag, no_such_tag, or_default};
+use crate::source::shared::weights::weigh;
 use crate::source::{Entry, Place};
 
 #[derive(Deserialize)]

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use self::health::{Instance, Selection};
-use super::client::{Request, ServerUrl, Tls};
-use super::hashicorp::{self, Access, BlockingQuery, Product, did_you_mean, variable};
+use super::shared::client::{Request, ServerUrl, Tls};
+use super::shared::hashicorp::{self, Access, BlockingQuery, Product, did_you_mean, variable};
 use super::{Feed, Follower, Hosts, SourceError, Text, each_backend};
 use crate::model::Listing;
 

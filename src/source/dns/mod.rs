@@ -1,87 +1,19 @@
 //! SRV records, or the A and AAAA records of one name.
 
+mod config;
 mod nameservers;
 mod poller;
 mod records;
 
 use std::sync::Arc;
 
-use hickory_resolver::proto::rr::Name;
-use schemars::JsonSchema;
-use serde::Deserialize;
-
-use self::nameservers::{Nameserver, Nameservers};
+pub use self::config::DnsConfig;
+use self::config::dns_name;
+use self::nameservers::Nameservers;
 use self::poller::Poller;
-use super::hosts::is_host_name;
-use super::{Feed, Interval, SourceError, Text, each_backend};
-use crate::model::printable;
-use crate::syntax::Span;
-
-/// Records in DNS: either `srv`, or `host` and `port`.
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(try_from = "Keys")]
-pub struct DnsConfig(Keys);
-
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(inline)]
-struct Keys {
-    /// A name with SRV records, of which those with the lowest priority number count. `{backend}` stands for the
-    /// backend's name.
-    srv: Option<Text>,
-    /// A name with one A or AAAA record for each server.
-    host: Option<Text>,
-    /// The port of the servers of `host`.
-    port: Option<u16>,
-    /// Each is `IP` or `IP:PORT`. The next is asked when one fails. Default: those of /etc/resolv.conf.
-    #[serde(default)]
-    nameservers: Vec<Nameserver>,
-    /// The time between two questions, whatever the records' TTL. Default: 1s.
-    #[serde(default = "Interval::seconds::<1>")]
-    interval: Interval,
-    /// How long a record stays listed after the last answer that had it. Default: 1m while each answer is seen to hold
-    /// only some of the records, as from Route 53, and otherwise 0s.
-    keep_unseen: Option<Span>,
-    /// Use the AAAA records of a name that has both kinds.
-    #[serde(default)]
-    prefer_ipv6: bool,
-}
-
-impl TryFrom<Keys> for DnsConfig {
-    type Error = String;
-
-    fn try_from(keys: Keys) -> Result<Self, String> {
-        let name = match (&keys.srv, &keys.host, keys.port) {
-            (Some(name), None, None) | (None, Some(name), Some(1..)) => name,
-            (None, Some(_), _) => return Err("`host` needs a `port` from 1 to 65535".into()),
-            (Some(_), None, Some(_)) => return Err("SRV records carry their own ports; remove `port`".into()),
-            _ => return Err("give either `srv`, or `host` and `port`".into()),
-        };
-        dns_name(&name.replace("{backend}", "backend"))?;
-        Ok(Self(keys))
-    }
-}
-
-fn dns_name(text: &str) -> Result<Name, String> {
-    let name = Name::from_ascii(text).ok().filter(|_| is_host_name(text));
-    name.ok_or_else(|| format!("`{}` is not a DNS name; write one such as web.service.consul", printable(text)))
-}
+use super::{Feed, SourceError, each_backend};
 
 impl DnsConfig {
-    /// Reads `NAME[:PORT][@NAMESERVER]`; with a port the name has address records, else SRV records.
-    pub fn from_flag(value: &str) -> Result<Self, String> {
-        let mut parts = value.split('@');
-        let name = parts.next().unwrap_or_default();
-        let nameservers: Vec<&str> = parts.collect();
-        let keys = match name.split_once(':') {
-            None => serde_json::json!({ "srv": name, "nameservers": nameservers }),
-            Some((host, port)) => {
-                serde_json::json!({ "host": host, "port": port.parse::<u16>().ok(), "nameservers": nameservers })
-            }
-        };
-        Self::deserialize(keys).map_err(|error| error.to_string())
-    }
-
     pub async fn run(self, feed: Feed) {
         let Self(keys) = self;
         let nameservers = Arc::new(Nameservers::new(keys.nameservers.clone()));

@@ -18,7 +18,7 @@ use serde::Deserialize;
 use tokio::sync::Mutex;
 
 use crate::model::printable;
-use crate::source::failover::{Failover, Failure};
+use crate::source::shared::failover::{Failover, Failure};
 use crate::source::{SourceError, offload};
 
 const PORT: u16 = 53;

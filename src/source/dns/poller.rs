@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use futures_util::{StreamExt, stream};
 use hickory_resolver::proto::rr::{Name, RecordType};
 
-use super::Keys;
+use super::config::Keys;
 use super::nameservers::{Asker, Nameservers};
-use super::records::{self, Family, Target};
+use super::records::{self, Family, SrvTarget};
 use crate::model::Listing;
-use crate::source::limits::{MOST_ENDPOINTS, too_many_endpoints};
-use crate::source::sightings::Sightings;
+use crate::source::shared::limits::{MOST_ENDPOINTS, too_many_endpoints};
+use crate::source::shared::sightings::Sightings;
 use crate::source::{Follower, Interval, SourceError};
 
 const LOOKUPS_AT_ONCE: usize = 8;
@@ -31,7 +31,7 @@ pub struct Poller {
     interval: Interval,
     keep_unseen: Option<Duration>,
     answered: bool,
-    services: Sightings<ServiceKey, Target>,
+    services: Sightings<ServiceKey, SrvTarget>,
     /// Of each name whose addresses did not come along with its SRV record.
     addresses: BTreeMap<Name, Sightings<IpAddr>>,
 }
@@ -80,7 +80,9 @@ impl Poller {
 
     async fn listing(&mut self, asker: &Asker) -> Result<Listing, SourceError> {
         let mut targets = match self.port {
-            Some(port) => vec![Target { name: self.name.clone(), port, priority: 0, weight: 0, ips: Arc::default() }],
+            Some(port) => {
+                vec![SrvTarget { name: self.name.clone(), port, priority: 0, weight: 0, ips: Arc::default() }]
+            }
             None => self.srv_targets(asker).await?,
         };
         self.resolve(asker, &mut targets).await?;
@@ -90,7 +92,7 @@ impl Poller {
         Ok(listing)
     }
 
-    async fn srv_targets(&mut self, asker: &Asker) -> Result<Vec<Target>, SourceError> {
+    async fn srv_targets(&mut self, asker: &Asker) -> Result<Vec<SrvTarget>, SourceError> {
         let ask = || async {
             let answer = asker.ask(&self.name, RecordType::SRV).await?;
             let targets = answer.map(|answer| records::targets(answer.answers(), answer.additionals(), self.families));
@@ -102,7 +104,7 @@ impl Poller {
     }
 
     /// Gives their addresses to the targets that have none.
-    async fn resolve(&mut self, asker: &Asker, targets: &mut [Target]) -> Result<(), SourceError> {
+    async fn resolve(&mut self, asker: &Asker, targets: &mut [SrvTarget]) -> Result<(), SourceError> {
         let mut earlier = std::mem::take(&mut self.addresses);
         for target in targets.iter().filter(|target| target.ips.is_empty()) {
             let sightings = earlier.remove(&target.name).unwrap_or_else(|| Sightings::new(self.keep_unseen));
@@ -125,9 +127,9 @@ impl Poller {
         Ok(())
     }
 
-    fn missing_warning(&self, targets: &[Target]) -> Option<String> {
+    fn missing_warning(&self, targets: &[SrvTarget]) -> Option<String> {
         // A kept SRV record whose name has gone too is only a server that has left.
-        let is_listed = |target: &Target| self.port.is_some() || self.services.has_just_seen(&key_of(target));
+        let is_listed = |target: &SrvTarget| self.port.is_some() || self.services.has_just_seen(&key_of(target));
         let (name, kind) = match targets.iter().find(|target| target.ips.is_empty() && is_listed(target)) {
             Some(target) => (&target.name, "A or AAAA"),
             None if targets.is_empty() => (&self.name, "SRV"),
@@ -143,7 +145,7 @@ impl Poller {
     }
 }
 
-fn key_of(target: &Target) -> ServiceKey {
+fn key_of(target: &SrvTarget) -> ServiceKey {
     (target.priority, target.name.clone(), target.port)
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use hickory_resolver::proto::rr::{Name, RData, Record, RecordType};
 
 use crate::model::{Address, EndpointState, Listing};
-use crate::source::weights::weigh;
+use crate::source::shared::weights::weigh;
 use crate::source::{Entry, Place};
 
 #[derive(Clone, Copy)]
@@ -31,7 +31,7 @@ impl Family {
 }
 
 #[derive(Clone)]
-pub struct Target {
+pub struct SrvTarget {
     pub name: Name,
     pub port: u16,
     pub priority: u16,
@@ -41,7 +41,7 @@ pub struct Target {
 }
 
 /// Each target with the addresses that came along for it.
-pub fn targets(answers: &[Record], additionals: &[Record], families: [Family; 2]) -> Vec<Target> {
+pub fn targets(answers: &[Record], additionals: &[Record], families: [Family; 2]) -> Vec<SrvTarget> {
     let mut by_name: HashMap<&Name, Vec<&Record>> = HashMap::new();
     for record in additionals {
         by_name.entry(&record.name).or_default().push(record);
@@ -56,7 +56,7 @@ pub fn targets(answers: &[Record], additionals: &[Record], families: [Family; 2]
         RData::SRV(service) if !service.target.is_root() => Some(service),
         _ => None,
     });
-    let targets = services.map(|service| Target {
+    let targets = services.map(|service| SrvTarget {
         name: service.target.clone(),
         port: service.port,
         priority: service.priority,
@@ -67,14 +67,14 @@ pub fn targets(answers: &[Record], additionals: &[Record], families: [Family; 2]
 }
 
 /// Those with the lowest priority number.
-pub fn preferred(mut targets: Vec<Target>) -> Vec<Target> {
+pub fn preferred(mut targets: Vec<SrvTarget>) -> Vec<SrvTarget> {
     let lowest = targets.iter().map(|target| target.priority).min();
     targets.retain(|target| Some(target.priority) == lowest);
     targets
 }
 
 /// `named`: each target is one machine, so its name can stand for it.
-pub fn listing(targets: &[Target], named: bool) -> Listing {
+pub fn listing(targets: &[SrvTarget], named: bool) -> Listing {
     let servers = targets.iter().flat_map(|target| {
         target.ips.iter().filter_map(move |ip| Some((Address::new(*ip, target.port).ok()?, target)))
     });

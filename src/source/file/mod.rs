@@ -3,8 +3,6 @@
 mod read;
 #[cfg(test)]
 mod tests;
-mod watch;
-mod way;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,7 +13,7 @@ use serde::Deserialize;
 use tokio::time::{Instant, timeout};
 
 use self::read::{REST, Reading, Stamp, read};
-use self::watch::{Change, Watch};
+use super::shared::file_watch::{Change, FileWatch};
 use super::{Entry, Feed, Hosts, Interval, Outlet, SourceError, Text, each_backend, offload};
 
 /// A writer that keeps the file open for longer than this is reported.
@@ -44,8 +42,14 @@ impl FileConfig {
         each_backend(feed.clone(), |outlet| {
             let path = feed.path(outlet.fill(&self.path));
             let path = std::path::absolute(&path).unwrap_or(path);
-            Reader { watch: Watch::new(), path: path.into(), outlet, hosts: Hosts::default(), last: None }
-                .follow(self.interval.get())
+            Reader {
+                watch: FileWatch::new(feed.file_events.clone()),
+                path: path.into(),
+                outlet,
+                hosts: Hosts::default(),
+                last: None,
+            }
+            .follow(self.interval.get())
         })
         .await;
     }
@@ -53,7 +57,7 @@ impl FileConfig {
 
 struct Reader {
     path: Arc<Path>,
-    watch: Watch,
+    watch: FileWatch,
     outlet: Outlet,
     hosts: Hosts,
     last: Option<(Stamp, Result<Vec<Entry>, SourceError>)>,
@@ -66,8 +70,8 @@ impl Reader {
             let reading = self.read_aside(change).await;
             let done = self.report(reading).await;
             // The watch is renewed last, so that it delays no change. A new watch may have missed one, so it needs a look.
-            let moved = self.watch.aim(self.path.clone()).await;
-            let pause = match (done, moved) {
+            let is_new = self.watch.renew(self.path.clone()).await;
+            let pause = match (done, is_new) {
                 (_, Ok(true)) => Duration::ZERO,
                 (false, _) => REST,
                 (true, Ok(false)) => interval,

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{Mode, OFlags};
 
-use crate::source::limits::{MOST_BYTES, too_large};
+use crate::source::shared::limits::{MOST_BYTES, too_large};
 use crate::source::{Entry, SourceError, document};
 
 /// How long a file that was written in place must rest: a script may close it and append to it again.

@@ -10,9 +10,9 @@ use kube::core::Status;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use crate::model::{error_chain, root_cause};
+use crate::model::{find_cause, root_cause};
 use crate::source::SourceError;
-use crate::source::body::{Body, check_json};
+use crate::source::shared::body::{Body, check_json};
 
 /// For the head of an answer, and again for its body.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,7 +26,13 @@ pub struct Api {
 
 #[derive(Debug)]
 pub enum Fault {
-    Refused { code: u16, message: String },
+    Refused {
+        code: u16,
+        message: String,
+    },
+    /// The request named a uid, and the object of that name has another by now.
+    Replaced,
+    Untrusted(String),
     Unreachable(String),
     Silent,
     Garbled(String),
@@ -56,6 +62,7 @@ impl Api {
         let mut text = Vec::new();
         timeout(TIMEOUT, body.take(LONGEST_REFUSAL).read_to_end(&mut text)).await.map_err(|_| Fault::Silent)??;
         let message = match serde_json::from_slice::<Status>(&text) {
+            Ok(refusal) if is_about_uid(&refusal) => return Err(Fault::Replaced),
             Ok(refusal) => refusal.message,
             Err(_) => String::from_utf8_lossy(&text).trim().chars().take(300).collect(),
         };
@@ -96,7 +103,8 @@ impl Api {
             }
             Fault::Refused { code: 403, message } => format!("denies permission: {message}; grant {permission}"),
             Fault::Refused { code, message } => format!("answered {code} ({message}); check that server's health"),
-            Fault::Unreachable(cause) if cause.contains("certificate") => {
+            Fault::Replaced => "has another object of that name by now".into(),
+            Fault::Untrusted(cause) => {
                 format!("is not trusted: {cause}; check the cluster's certificate authority and `tls-server-name`")
             }
             Fault::Unreachable(cause) => format!("cannot be reached: {cause}; check its address, and that it runs"),
@@ -107,14 +115,19 @@ impl Api {
     }
 }
 
+fn is_about_uid(refusal: &Status) -> bool {
+    refusal.details.iter().flat_map(|details| &details.causes).any(|cause| cause.field == "metadata.uid")
+}
+
 impl From<kube::Error> for Fault {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
             kube::Error::Auth(_) => Self::Credentials(credentials_error(&error)),
-            _ => match error_chain(&error).find_map(|cause| cause.downcast_ref::<AuthError>()) {
-                Some(cause) => Self::Credentials(auth_error(cause)),
-                None => Self::Unreachable(root_cause(&error)),
+            _ => match (find_cause(&error), find_cause(&error)) {
+                (Some(cause), _) => Self::Credentials(auth_error(cause)),
+                (None, Some(rustls::Error::InvalidCertificate(_))) => Self::Untrusted(root_cause(&error)),
+                (None, _) => Self::Unreachable(root_cause(&error)),
             },
         }
     }

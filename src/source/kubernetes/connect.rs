@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::api::{Api, credentials_error};
 use super::config::{KubernetesConfig, Namespace, ServerUrl};
-use crate::source::failover::{Failover, Failure};
+use crate::source::shared::failover::{Failover, Failure};
 use crate::source::{Feed, SourceError, offload};
 
 /// How often the kubeconfig is read to see whether it has changed.

@@ -1,4 +1,4 @@
-//! Opens the readiness gates that the ledger agrees on. Nothing here, or anywhere, closes one.
+//! Opens the readiness gates that all config tables agree on. Nothing here, or anywhere, closes one.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -12,10 +12,10 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::agreement::Registration;
 use super::api::{Api, Fault};
 use super::config::{Namespace, QualifiedName};
 use super::connect::Connector;
-use super::ledger::Seat;
 use super::objects::Uid;
 use crate::model::Label;
 use crate::source::{Backoff, SourceError};
@@ -27,7 +27,7 @@ pub struct Gatekeeper<'a> {
     pub connector: Connector,
     pub namespace: &'a Namespace,
     pub gate: &'a QualifiedName,
-    pub seat: Seat,
+    pub registration: Registration,
     /// Why gates do not open.
     pub trouble: watch::Sender<Option<Label>>,
 }
@@ -49,14 +49,14 @@ impl Gatekeeper<'_> {
 
     pub async fn run(&self) -> Infallible {
         let mut backoff = Backoff::default();
-        // These stay in the ledger until the watch shows them open.
+        // These are still reported until the watch shows them open.
         let mut opened = BTreeSet::<Uid>::new();
         loop {
-            let work = self.seat.until_agreed(|pods| pods.keys().ne(&opened));
+            let work = self.registration.until_agreed(|pods| pods.keys().ne(&opened));
             if timeout(RECHECK, work).await.is_err() && self.trouble.borrow().is_some() {
                 self.check_permission().await;
             }
-            let mut pods = self.seat.agreed();
+            let mut pods = self.registration.agreed();
             opened.retain(|uid| pods.remove(uid).is_some());
             if pods.is_empty() {
                 continue;
@@ -85,8 +85,7 @@ impl Gatekeeper<'_> {
             match self.open(api, &uid, &pod).await {
                 Ok(()) => tracing::info!(%pod, gate = self.gate.as_str(), "opened a readiness gate"),
                 // The pod has gone, or another has taken its name.
-                Err(Fault::Refused { code: 404, .. }) => {}
-                Err(Fault::Refused { code: 422, message }) if message.contains("metadata.uid") => {}
+                Err(Fault::Refused { code: 404, .. } | Fault::Replaced) => {}
                 // An admission rule may refuse one pod and not the next.
                 Err(fault @ Fault::Refused { .. }) => {
                     trouble = Some(api.explain(fault, &self.permission()));

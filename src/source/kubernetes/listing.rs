@@ -7,7 +7,7 @@ use super::objects::Uid;
 use super::pod::{Gate, PodFacts};
 use super::slice::{Member, Slice, TcpPort};
 use crate::model::{Address, Endpoint, EndpointState, Listing};
-use crate::source::limits::{MOST_ENDPOINTS, too_many_endpoints};
+use crate::source::shared::limits::{MOST_ENDPOINTS, too_many_endpoints};
 
 /// The slices of one Service in one IP family, so that a dual-stack pod is one server.
 pub struct Service<'a> {

@@ -2,17 +2,17 @@
 //! their versions or readiness gates.
 //!
 //! `watch` fills a `mirror`, from which `tracker` derives each backend's `listing`. The other way, `tracker` casts
-//! what HAProxy has proven into the `ledger`, and `gate` acts on that.
+//! what HAProxy has proven to `agreement`, and `gate` acts on that.
 
+mod agreement;
 mod api;
-mod burst;
 mod config;
 mod connect;
 mod gate;
-mod ledger;
 mod listing;
 mod mirror;
 mod objects;
+mod partial;
 mod pod;
 mod slice;
 #[cfg(test)]
@@ -26,11 +26,11 @@ use std::future::pending;
 use tokio::sync::{mpsc, watch as cell};
 use tokio::time::{Instant, sleep_until};
 
+use self::agreement::Registration;
 pub use self::config::KubernetesConfig;
 use self::config::Namespace;
 use self::connect::Connector;
 use self::gate::Gatekeeper;
-use self::ledger::Seat;
 use self::mirror::Update;
 use self::pod::{Pod, PodFacts};
 use self::slice::{EndpointSlice, SERVICE_LABEL, Slice};
@@ -59,8 +59,8 @@ impl KubernetesConfig {
 
     async fn follow(&self, connector: &Connector, namespace: &Namespace, feed: Feed) -> Infallible {
         let gatekeeper = self.readiness_gate.as_ref().map(|gate| {
-            let (seat, trouble) = (Seat::take(namespace, gate), cell::Sender::default());
-            Gatekeeper { connector: connector.clone(), namespace, gate, seat, trouble }
+            let (registration, trouble) = (Registration::new(namespace, gate), cell::Sender::default());
+            Gatekeeper { connector: connector.clone(), namespace, gate, registration, trouble }
         });
         let watch = |labels, fields| Watch { connector: connector.clone(), namespace, labels, fields };
         let ((slice_updates, slices), (pod_updates, pods)) = (mpsc::channel(BATCH), mpsc::channel(BATCH));
@@ -97,7 +97,7 @@ impl KubernetesConfig {
     }
 }
 
-/// Carries what the watches see to the agent, and what the agent has proven to the ledger.
+/// Carries what the watches see to the agent, and what the agent has proven to the gate.
 async fn relay(
     mut tracker: Tracker<'_>,
     mut feed: Feed,
@@ -128,8 +128,8 @@ async fn relay(
         }
         if let Some(gatekeeper) = gatekeeper {
             tracker.gate_trouble.clone_from(&gatekeeper.trouble.borrow());
-            let ballot = tracker.ballot(&feed.proven.borrow_and_update());
-            gatekeeper.seat.cast(ballot);
+            let gated = tracker.gated_pods(&feed.proven.borrow_and_update());
+            gatekeeper.registration.report(gated);
         }
         for (backend, report) in tracker.reports(Instant::now(), alive) {
             deliver(&feed, &backend, report);

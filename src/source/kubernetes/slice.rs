@@ -54,7 +54,7 @@ struct RawEndpoint {
     #[serde(default, deserialize_with = "null_as_empty")]
     conditions: Conditions,
     #[serde(default, deserialize_with = "null_as_empty")]
-    target_ref: Target,
+    target_ref: TargetRef,
 }
 
 #[derive(Default, Deserialize)]
@@ -65,7 +65,7 @@ struct Conditions {
 }
 
 #[derive(Default, Deserialize)]
-struct Target {
+struct TargetRef {
     kind: Option<String>,
     name: Option<Label>,
     uid: Option<Uid>,
@@ -117,7 +117,7 @@ impl RawPort {
 
 impl RawEndpoint {
     fn member(self) -> Option<Member> {
-        let Target { kind, name, uid } = self.target_ref;
+        let TargetRef { kind, name, uid } = self.target_ref;
         Some(Member {
             // Further addresses are other ways to the same workload.
             ip: self.addresses.first()?.parse().ok()?,

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::time::Instant;
 
-use super::burst::{Burst, may_be_partial};
+use super::agreement::{GatedPod, GatedPods};
 use super::config::{KubernetesConfig, Namespace};
-use super::ledger::{Ballot, Vote};
 use super::listing::{Pods, Service};
 use super::mirror::Mirror;
 use super::objects::Uid;
+use super::partial::{Burst, may_be_partial};
 use super::pod::{Gate, PodFacts};
 use super::slice::Slice;
 use crate::model::{BackendName, Label, Listing};
@@ -109,21 +109,22 @@ impl<'a> Tracker<'a> {
     }
 
     /// For each pod at the gate, whether all of these backends that list it have proven it. None before both lists.
-    pub fn ballot(&self, proven: &Proven) -> Option<Ballot> {
+    pub fn gated_pods(&self, proven: &Proven) -> Option<GatedPods> {
         let pods = self.pods.items()?;
         let services = by_service(self.slices.items()?.values());
-        let mut ballot = Ballot::new();
+        let mut gated = GatedPods::new();
         for backend in self.backends.keys() {
             let Some(service) = self.scope.service(backend, &services) else { continue };
             for (member, address) in service.members() {
                 let (Some(uid), Some(name)) = (&member.pod, &member.name) else { continue };
                 if pods.get(uid).is_some_and(|pod| pod.gate == Gate::Shut) {
-                    let vote = ballot.entry(uid.clone()).or_insert_with(|| Vote { pod: name.clone(), proven: true });
-                    vote.proven &= address.zip(proven.get(backend)).is_some_and(|(one, all)| all.contains(&one));
+                    let waiting =
+                        gated.entry(uid.clone()).or_insert_with(|| GatedPod { pod: name.clone(), proven: true });
+                    waiting.proven &= address.zip(proven.get(backend)).is_some_and(|(one, all)| all.contains(&one));
                 }
             }
         }
-        Some(ballot)
+        Some(gated)
     }
 }
 

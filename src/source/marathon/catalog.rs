@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 
-use super::PortChoice;
 use super::api::{App, Task, TaskState};
 use super::colours::{self, Direction};
+use super::config::PortChoice;
 use super::health::Health;
 use super::templates::{Section, Templates};
 use crate::model::{EndpointState, Label, Probe};

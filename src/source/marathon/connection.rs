@@ -11,9 +11,10 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Mutex;
 
 use super::api::{App, Apps};
-use super::{MarathonConfig, login};
-use crate::source::client::{Client, Request, ServerUrl, Tls, Token, read_secret};
-use crate::source::failover::Failover;
+use super::config::MarathonConfig;
+use super::login;
+use crate::source::shared::client::{Client, Request, ServerUrl, Tls, Token, read_secret};
+use crate::source::shared::failover::Failover;
 use crate::source::{Feed, SourceError, offload};
 
 /// Scaling by killing a task, and deleting an app, show only as deployments.

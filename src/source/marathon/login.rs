@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::source::SourceError;
-use crate::source::client::{Client, Request, ServerUrl, Tls};
+use crate::source::shared::client::{Client, Request, ServerUrl, Tls};
 
 /// Seconds for which the claim is valid: enough for clocks that differ a little.
 const CLAIM_LIFE: i64 = 300;

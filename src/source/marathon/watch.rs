@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::MarathonConfig;
 use super::catalog::{Catalog, History};
+use super::config::MarathonConfig;
 use super::connection::Connection;
 use super::templates::Templates;
-use crate::source::client::causes;
-use crate::source::failover::Failure;
+use crate::source::shared::client::causes;
+use crate::source::shared::failover::Failure;
 use crate::source::{Backoff, Feed, SourceError};
 
 pub const POLL: Duration = Duration::from_secs(30);

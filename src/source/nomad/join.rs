@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 
 use crate::model::EndpointState;
-use crate::source::hashicorp::{has_tag, no_such_tag, or_default};
+use crate::source::shared::hashicorp::{has_tag, no_such_tag, or_default};
 use crate::source::{Entry, Place};
 
 /// The part of an allocation's ID that Nomad's own tool shows.

@@ -13,8 +13,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use self::join::{Allocation, Job, Join, Registration};
-use super::client::{Client, Request, ServerUrl, Tls};
-use super::hashicorp::{self, Access, BlockingQuery, Product, did_you_mean, or_default, variable};
+use super::shared::client::{Client, Request, ServerUrl, Tls};
+use super::shared::hashicorp::{self, Access, BlockingQuery, Product, did_you_mean, or_default, variable};
 use super::{Feed, Follower, Hosts, SourceError, Text, each_backend};
 use crate::model::Listing;
 

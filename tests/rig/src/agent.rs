@@ -35,6 +35,8 @@ pub struct AgentSetup {
     agent_keys: String,
     arguments: Vec<String>,
     environment: Vec<(String, OsString)>,
+    /// Another than the one under test.
+    program: Option<PathBuf>,
 }
 
 impl AgentSetup {
@@ -48,6 +50,7 @@ impl AgentSetup {
             agent_keys: String::new(),
             arguments: Vec::new(),
             environment: Vec::new(),
+            program: None,
         }
     }
 
@@ -120,6 +123,11 @@ impl Agent {
     }
 
     /// The folder of its config.
+    /// From now on, starts and commands use this program; with none, the one under test.
+    pub fn use_program(&mut self, program: Option<&Path>) {
+        self.setup.program = program.map(Into::into);
+    }
+
     pub fn dir(&self) -> &Path {
         self.setup.dir.path()
     }
@@ -208,7 +216,7 @@ impl Agent {
 
     /// `drainward ARGUMENTS --config FILE`.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = drainward();
+        let mut command = self.setup.program.as_ref().map_or_else(drainward, Command::new);
         command.args(arguments).arg("--config").arg(self.config_path()).envs(self.setup.environment.iter().cloned());
         command
     }

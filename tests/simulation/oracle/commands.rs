@@ -81,7 +81,7 @@ impl World {
         } else if was.is_reachable() {
             // One that has only just left `maint` has no clients yet.
             let seen = self.witness(lb).apps[app];
-            if seen.served && !seen.gatecrashed && self.has_regulars(app) {
+            if seen.served && !seen.was_in_unproven && self.has_regulars(app) {
                 self.require(Rule::SessionsStayUp, is.is_reachable(), lb, app);
             }
         }
@@ -98,7 +98,7 @@ impl World {
         }
         seen.served |= is.takes_newcomers();
         if is.in_service() && !was.in_service() {
-            seen.gatecrashed = false;
+            seen.was_in_unproven = false;
         }
         if is.state == State::Maint && was.state != State::Maint {
             (seen.proven, seen.served) = (false, false);

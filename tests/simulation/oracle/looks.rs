@@ -81,7 +81,7 @@ impl World {
             self.note_debts(lb);
             self.hold_to_shared_queue(lb);
         } else if command.starts_with(&format!("show stat {WEB} 6 ")) {
-            self.after_glimpse(lb);
+            self.after_spot_check(lb);
         } else if let Some(id) = command.strip_prefix(&format!("show stat {WEB} 4 ")) {
             let read = self.servers(lb).filter(|(_, server)| id == "-1" || id == server.id.to_string());
             for app in read.map(|(app, _)| app).collect::<Vec<_>>() {
@@ -91,13 +91,13 @@ impl World {
         }
     }
 
-    /// A drain on a glimpse is held to the latest answer and to all that HAProxy has, though the agent has not seen it.
-    fn after_glimpse(&mut self, lb: Lb) {
+    /// A drain on a spot check is held to the latest answer and to all that HAProxy has, though the agent has not seen it.
+    fn after_spot_check(&mut self, lb: Lb) {
         let before = self.witness(lb).clone();
-        self.note(|| format!("lb{lb} has a glimpse"));
+        self.note(|| format!("lb{lb} has a spot check"));
         self.after_look(lb);
         let witness = &mut self.replicas[lb].witness;
-        (witness.looked, witness.glimpses) = (before.looked, before.glimpses + 1);
+        (witness.looked, witness.spot_checks) = (before.looked, before.spot_checks + 1);
         for (seen, before) in witness.apps.iter_mut().zip(before.apps) {
             (seen.proven, seen.taken_out) = (before.proven, before.taken_out);
         }

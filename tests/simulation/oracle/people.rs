@@ -36,7 +36,7 @@ impl World {
             return;
         }
         seen.was_set_by_hand = true;
-        let agent_had_it_in = before.in_service() && !seen.in_mid_step && !seen.put_back && !seen.gatecrashed;
+        let agent_had_it_in = before.in_service() && !seen.in_mid_step && !seen.put_back && !seen.was_in_unproven;
         if !seen.touched {
             seen.can_be_set_back = agent_had_it_in;
             if agent_had_it_in && is.in_service() {

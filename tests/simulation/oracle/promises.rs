@@ -108,7 +108,7 @@ impl World {
             // What a person set now lives on in the agent's state alone.
             (seen.has_signature, seen.taken_out) = (true, seen.taken_out.filter(|_| !amnesia));
             seen.can_be_set_back = false;
-            seen.gatecrashed |= is(Server::in_service) && seen.present && !seen.served;
+            seen.was_in_unproven |= is(Server::in_service) && seen.present && !seen.served;
             let put_back = declared && !(self.setup.kept_files && seen.present);
             seen.promised &= !put_back;
             // The old process takes its last counts with it.

@@ -160,7 +160,7 @@ impl World {
         let old_one_works = |app: App| {
             let seen = witness.apps[app];
             let works = self.any_server(lb, app, Server::takes_newcomers) && self.apps[app].healthy && seen.proven;
-            works && !seen.gatecrashed && self.version_of(lb, app).as_ref() == Some(old)
+            works && !seen.was_in_unproven && self.version_of(lb, app).as_ref() == Some(old)
         };
         if (0..APPS).any(old_one_works) {
             let is_proven = |app: &App| self.is_live(lb, *app) && witness.is_ready(*app) && witness.apps[*app].proven;

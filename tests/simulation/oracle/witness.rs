@@ -65,7 +65,7 @@ pub struct Seen {
     /// A reload has put it in service since the agent last did.
     pub put_back: bool,
     /// A reload has put it in service before the agent ever did, and the agent has to prove it all the same.
-    pub gatecrashed: bool,
+    pub was_in_unproven: bool,
     /// A person has taken it out, and whether the agent has had a look since.
     pub taken_out: Option<bool>,
     pub has_maint_by_hand: bool,
@@ -110,7 +110,7 @@ pub struct Witness {
     /// Since when a queue has stood still that the agent could have moved.
     pub queue_stuck_since: Option<u64>,
     pub commands: usize,
-    pub glimpses: usize,
+    pub spot_checks: usize,
 }
 
 impl Witness {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Rule, Subject};
+use super::subject::{Rule, Subject};
 use crate::haproxy::cfg::Options;
 use crate::model::{Mode, Strategy};
 use crate::setup::check::{Finding, Level};

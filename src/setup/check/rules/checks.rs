@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::room::QUICK_CHECK;
-use super::{Rule, Subject, home_of};
+use super::subject::{Rule, Subject, home_of};
 use crate::haproxy::cfg::{Line, Options, duration};
 use crate::model::{Check, DrainChecks, Origin};
 use crate::setup::check::finding::some_of;

@@ -1,6 +1,6 @@
 //! What becomes of connections when a server comes in or makes way for another.
 
-use super::{Rule, Subject, home_of};
+use super::subject::{Rule, Subject, home_of};
 use crate::haproxy::cfg::{Line, Setting};
 use crate::setup::check::Finding;
 

@@ -8,19 +8,14 @@ mod reloads;
 mod room;
 mod source;
 mod stickiness;
+mod subject;
 mod unsupported;
 
 pub use room::{QUICK_CHECK, SLOT_OPTIONS, is_common};
 
+use self::subject::{Rule, Subject};
 use super::evidence::Evidence;
 use super::{Finding, Level};
-use crate::daemon::Preview;
-use crate::haproxy::cfg::{HaproxyCfg, Line, Options, Section, ServerLine, Setting};
-use crate::model::{Backend, Mode, Origin, Policy, Server};
-use crate::plan::Report;
-use crate::source::SourceConfig;
-
-type Rule = fn(&Subject<'_>) -> Option<Finding>;
 
 const RULES: [&[Rule]; 8] = [
     source::RULES,
@@ -45,117 +40,4 @@ pub fn judge(evidence: &Evidence) -> Vec<Finding> {
         findings.extend(own.into_iter().map(|finding| Finding { backend: Some(preview.name.clone()), ..finding }));
     }
     findings
-}
-
-/// One backend that HAProxy has and the agent would manage.
-struct Subject<'a> {
-    evidence: &'a Evidence,
-    preview: &'a Preview,
-    backend: &'a Backend,
-    report: &'a Report,
-    policy: &'a Policy,
-    mode: Mode,
-    cfg: Option<&'a HaproxyCfg>,
-    section: Option<&'a Section>,
-    /// The lines of its slots and of the declared servers that the agent manages.
-    lines: Vec<ServerLine<'a>>,
-    /// `server_options`, where servers are added.
-    added: Option<Options<'a>>,
-}
-
-impl<'a> Subject<'a> {
-    fn new(evidence: &'a Evidence, preview: &'a Preview) -> Option<Self> {
-        let (report, policy) = (preview.view.report.as_deref()?, &preview.config.policy);
-        let cfg = evidence.cfg.as_ref().ok();
-        let section = cfg.and_then(|cfg| cfg.backend(preview.name.as_str()));
-        let mut lines = section.map(Section::servers).unwrap_or_default();
-        lines.retain(|line| {
-            !line.options.has("backup")
-                && !is_line_ignored(policy, line)
-                && !line.name.starts_with(Server::ADDED_PREFIX)
-        });
-        let added = (report.mode == Mode::Dynamic).then(|| {
-            let mut options = Options::default();
-            options.add(preview.config.options.words(), None);
-            options
-        });
-        let backend = preview.found.as_ref()?;
-        Some(Self { evidence, preview, backend, report, policy, mode: report.mode, cfg, section, lines, added })
-    }
-
-    fn header(&self) -> Option<&'a Line> {
-        self.section.map(|section| &section.header)
-    }
-
-    fn setting(&self, keywords: &str) -> Option<&'a Line> {
-        self.section?.setting(keywords)
-    }
-
-    /// The line with these words, else the section that it would go in.
-    fn line_for(&self, keywords: &str) -> Option<&'a Line> {
-        self.setting(keywords).or(self.header())
-    }
-
-    /// The managed servers, as the socket shows them.
-    fn servers(&self) -> impl Iterator<Item = &'a Server> {
-        self.backend.servers.iter().filter(|server| !server.backup && !is_ignored(self.policy, server.name.as_str()))
-    }
-
-    fn slots(&self) -> impl Iterator<Item = &'a Server> {
-        self.servers().filter(|server| server.origin == Origin::Slot)
-    }
-
-    fn slot_lines(&self) -> impl Iterator<Item = &ServerLine<'a>> {
-        self.lines.iter().filter(|line| line.is_slot())
-    }
-
-    /// The options of the servers that the agent brings in.
-    fn newcomers(&self) -> impl Iterator<Item = &Options<'a>> {
-        self.slot_lines().map(|line| &line.options).chain(&self.added)
-    }
-
-    /// The options of every managed server, in haproxy.cfg or in `server_options`.
-    fn all_options(&self) -> impl Iterator<Item = &Options<'a>> {
-        self.lines.iter().map(|line| &line.options).chain(&self.added)
-    }
-
-    /// Each use of a server option.
-    fn uses(&self, keyword: &str) -> impl Iterator<Item = Setting<'a>> {
-        self.all_options().filter_map(move |options| options.get(keyword))
-    }
-
-    fn ignores(&self, line: &ServerLine<'_>) -> bool {
-        is_line_ignored(self.policy, line)
-    }
-
-    fn brings_servers_in(&self) -> bool {
-        matches!(self.mode, Mode::Slots | Mode::Dynamic)
-    }
-
-    fn release(&self) -> (u32, u32) {
-        self.evidence.live.info.version.release
-    }
-
-    fn has_source(&self) -> bool {
-        self.preview.config.source.is_some()
-    }
-
-    /// marathon-lb writes its config, and keeps its state file.
-    fn is_another_tools(&self) -> bool {
-        self.preview.config.source.as_ref().is_some_and(SourceConfig::implies_declared)
-    }
-}
-
-fn is_ignored(policy: &Policy, name: &str) -> bool {
-    policy.ignore.iter().any(|glob| glob.matches(name))
-}
-
-fn is_line_ignored(policy: &Policy, line: &ServerLine<'_>) -> bool {
-    let first_name = if line.is_template { format!("{}1", line.name) } else { line.name.into() };
-    is_ignored(policy, &first_name)
-}
-
-/// Where a person finds an option.
-fn home_of(setting: Setting<'_>) -> &'static str {
-    if setting.line.is_some() { "this line" } else { "`server_options`" }
 }

@@ -1,6 +1,6 @@
 //! Whether a reload of HAProxy finds the servers as they are.
 
-use super::{Rule, Subject};
+use super::subject::{Rule, Subject};
 use crate::haproxy::cfg::duration;
 use crate::model::Mode;
 use crate::setup::check::evidence::Evidence;

@@ -1,6 +1,6 @@
 //! Whether new endpoints can get in, and speak to their servers as the present ones do.
 
-use super::{Rule, Subject};
+use super::subject::{Rule, Subject};
 use crate::haproxy::cfg::{Options, Setting};
 use crate::model::{EndpointState, Mode, Origin, Server, counted};
 use crate::setup::check::{Finding, Level};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Rule, Subject};
+use super::subject::{Rule, Subject};
 use crate::daemon::Preview;
 use crate::model::{Address, Destination, EndpointState, Listing, Mode, Origin, Server, counted};
 use crate::setup::check::finding::some_of;

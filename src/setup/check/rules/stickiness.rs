@@ -1,6 +1,6 @@
 //! Whether cookies and stick tables stay right while servers come and go.
 
-use super::{Rule, Subject};
+use super::subject::{Rule, Subject};
 use crate::haproxy::cfg::{Line, duration};
 use crate::model::{Label, Mode, format_duration};
 use crate::plan::Warning;

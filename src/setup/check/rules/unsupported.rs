@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Rule, Subject, home_of};
+use super::subject::{Rule, Subject, home_of};
 use crate::haproxy::cfg::Line;
 use crate::model::{Mode, Server};
 use crate::setup::check::Finding;

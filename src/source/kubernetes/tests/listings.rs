@@ -1,4 +1,4 @@
-use super::super::burst::QUIET;
+use super::super::partial::QUIET;
 use super::*;
 
 #[test]

@@ -1,8 +1,8 @@
 //! The source without a cluster. `recorded/` holds answers of Kubernetes 1.34.3.
 
-mod bursts;
 mod faults;
 mod listings;
+mod partial;
 mod pods;
 
 use std::collections::BTreeMap;

@@ -65,13 +65,13 @@ fn a_pod_is_proven_only_when_each_of_its_backends_has_it() {
     api["ports"][0]["port"] = json!(9000);
     let mut bench = Bench::new(GATED, &["web", "api", "absent"]);
     bench.listed(&[slice("a", &[(1, "unready"), (2, "unready")]), api.clone()]);
-    assert_eq!(bench.tracker.ballot(&Proven::new()), None);
+    assert_eq!(bench.tracker.gated_pods(&Proven::new()), None);
     bench.pods(&[(1, Gate::Shut), (2, Gate::Moot)]);
 
     let votes = |bench: &Bench, proven: &[(&str, &str)]| {
         let proven = proven.iter().map(|(name, address)| (name.parse().unwrap(), [address.parse().unwrap()].into()));
-        let ballot = bench.tracker.ballot(&proven.collect()).unwrap();
-        ballot.into_values().map(|vote| format!("{} {}", vote.pod, vote.proven)).collect::<Vec<_>>()
+        let gated = bench.tracker.gated_pods(&proven.collect()).unwrap();
+        gated.into_values().map(|waiting| format!("{} {}", waiting.pod, waiting.proven)).collect::<Vec<_>>()
     };
     let (in_web, in_api) = (("web", "10.0.0.1:8080"), ("api", "10.0.0.1:9000"));
     assert_eq!(votes(&bench, &[in_web]), ["web-1 false"]);

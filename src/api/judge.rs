@@ -1,0 +1,258 @@
+//! "May I stop?" and "am I in?", answered from one snapshot of this HAProxy.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::{Machine, OldWorkers, Rejection, Selection, Snapshot, Target};
+use crate::model::{BackendName, Bypass, Destination, EndpointState, Phase, counted};
+use crate::plan::{Reason, ServerReport, Wait};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Goal {
+    Drained,
+    Up,
+}
+
+impl Goal {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Drained => "drained",
+            Self::Up => "up",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Question {
+    pub goal: Goal,
+    /// The names of one machine.
+    pub targets: Vec<Target>,
+    pub must_exist: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WaitAnswer {
+    pub done: bool,
+    pub waiting_for: Vec<String>,
+    pub notes: Vec<String>,
+    pub warnings: Vec<String>,
+    /// The same machine as a peer would know it, since slots have other occupants there.
+    #[serde(skip)]
+    pub for_peers: Vec<Target>,
+    /// The backends that have the machine.
+    #[serde(skip)]
+    pub backends: Vec<BackendName>,
+    /// The answer cannot change within the next second.
+    #[serde(skip)]
+    pub distant: bool,
+}
+
+impl WaitAnswer {
+    pub fn not_yet(why: String) -> Self {
+        Self { waiting_for: vec![why], ..Self::default() }
+    }
+}
+
+pub fn judge(snapshot: &Snapshot, question: &Question) -> Result<WaitAnswer, Rejection> {
+    if !snapshot.is_connected() {
+        return Ok(WaitAnswer::not_yet(
+            snapshot.socket_error.clone().unwrap_or_else(|| "HAProxy has not answered yet".into()),
+        ));
+    }
+    let selections = snapshot.select(&question.targets)?;
+    let mut verdict = WaitAnswer::default();
+    let silent = |selection: &&Selection<'_>| !selection.view.report.as_ref().is_some_and(|report| report.answered);
+    for selection in selections
+        .iter()
+        .filter(silent)
+        .filter(|it| question.goal == Goal::Drained || selections.iter().all(Selection::is_empty) || !it.is_empty())
+    {
+        let error = selection.view.source.as_ref().and_then(|source| source.error.as_ref());
+        let error = error.map(|error| format!(": {error}")).unwrap_or_default();
+        verdict.waiting_for.push(format!("the source of {} has not answered yet{error}", selection.backend));
+    }
+
+    let by_name = question.targets.iter().any(|target| matches!(target.machine, Machine::Name(_)));
+    let shown = question.targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let unmanaged = snapshot.unmanaged_among(&question.targets);
+    let unmanaged = (question.goal == Goal::Drained && !unmanaged.is_empty()).then(|| {
+        format!("{shown} is {} in HAProxy, which nothing drains; add that backend to the config", unmanaged.join(", "))
+    });
+    verdict.warnings.extend(unmanaged.clone());
+    let anywhere = if question.goal == Goal::Drained && !by_name { sends_anywhere(&selections) } else { None };
+    let anywhere = anywhere.map(|server| {
+        format!("{server} connects to whatever address a client or a rule gives it, which may be {shown}; drain that server by its name, or put another BACKEND/ before the target")
+    });
+    verdict.warnings.extend(anywhere.clone());
+    match (selections.iter().all(Selection::is_empty), question.goal) {
+        (true, _) if !verdict.waiting_for.is_empty() => {}
+        (true, _) if unmanaged.is_some() => return Err(Rejection::Impossible(unmanaged.unwrap_or_default())),
+        (true, _) if anywhere.is_some() => return Err(Rejection::Impossible(anywhere.unwrap_or_default())),
+        (true, _) if by_name || question.must_exist => return Err(Rejection::unknown_target(&question.targets)),
+        (_, Goal::Up) if selections.iter().all(|selection| selection.servers.is_empty()) => {
+            verdict.waiting_for.push(format!("{shown} is not listed as ready"));
+        }
+        (_, Goal::Drained) if selections.iter().all(|selection| selection.servers.is_empty()) => {
+            verdict.notes.push(format!("{shown} is neither in HAProxy nor listed as ready"));
+        }
+        _ => {}
+    }
+    for selection in &selections {
+        for server in &selection.servers {
+            if question.goal == Goal::Up && server.is_unprovable {
+                return Err(Rejection::Impossible(format!(
+                    "{} has no check, and no IP address and port that the agent could try; add `check` to its line",
+                    server.shown_in(selection.backend)
+                )));
+            }
+            let obstacle = if question.goal == Goal::Up {
+                keeps_from_up(server)
+            } else {
+                keeps_from_drained(server, selection, snapshot)
+            };
+            verdict.waiting_for.extend(obstacle.map(|why| format!("{} {why}", server.shown_in(selection.backend))));
+            verdict.distant |= matches!(server.reason, Reason::Draining { waiting_for: Wait::Idle { idle, needed }, .. } if needed > idle + Duration::from_secs(1));
+        }
+        if question.goal == Goal::Drained {
+            verdict.waiting_for.extend(beyond_the_servers(selection, question, snapshot));
+        }
+    }
+    if question.goal == Goal::Drained {
+        after_a_reload(snapshot, &mut verdict);
+        mind_bypasses(snapshot, question, &selections, &mut verdict)?;
+    }
+
+    let found = || selections.iter().filter(|selection| !selection.is_empty());
+    verdict.backends = found().map(|selection| selection.backend.clone()).collect();
+    verdict.for_peers = if by_name { found().flat_map(by_address).collect() } else { question.targets.clone() };
+    verdict.done = verdict.waiting_for.is_empty();
+    Ok(verdict)
+}
+
+/// A server at `0.0.0.0` that can still get a request.
+fn sends_anywhere(selections: &[Selection<'_>]) -> Option<String> {
+    selections.iter().find_map(|selection| {
+        let mut servers = selection.view.report.as_ref()?.servers.iter();
+        let found =
+            servers.find(|it| it.destination == Destination::Anywhere && (it.up || it.connections > Some(0)))?;
+        Some(found.shown_in(selection.backend))
+    })
+}
+
+fn keeps_from_up(server: &ServerReport) -> Option<String> {
+    (!server.proven).then(|| format!("is {}: {}", server.phase, server.reason))
+}
+
+fn keeps_from_drained(server: &ServerReport, selection: &Selection<'_>, snapshot: &Snapshot) -> Option<String> {
+    let in_old_workers = snapshot.old_workers.connections_to(
+        selection.backend,
+        server.name.as_ref(),
+        server.address,
+        &selection.view.trackers,
+    );
+    let listed_again = server.wanted_in && !matches!(server.reason, Reason::Follows(..));
+    match server.connections {
+        _ if server.phase != Phase::Retired || !server.settled => {
+            Some(format!("is {}: {}", server.phase, server.reason))
+        }
+        _ if listed_again => Some(format!("is retired, but listed as ready: {}", server.reason)),
+        _ if in_old_workers > 0 => {
+            Some(format!("is retired, but an old worker still has {} to it", counted(in_old_workers, "connection")))
+        }
+        _ if server.emptied => None,
+        Some(open @ 1..) => Some(format!("is retired, but still has {}", counted(open, "connection"))),
+        _ => Some("is retired, and its connections are yet to be counted".into()),
+    }
+}
+
+/// What stands against a machine that has no server in this backend.
+fn beyond_the_servers(selection: &Selection<'_>, question: &Question, snapshot: &Snapshot) -> Option<String> {
+    let backend = selection.backend;
+    let listed = selection.elsewhere.iter().filter_map(|address| selection.view.listing.as_ref()?.get(*address));
+    if let Some(endpoint) = listed.into_iter().find(|endpoint| endpoint.state == EndpointState::Ready) {
+        return Some(format!("{backend}/{} is listed as ready", endpoint.address));
+    }
+    let OldWorkers::Holding(loads) = &snapshot.old_workers else { return None };
+    let servers = selection.view.report.as_ref().map_or(&[][..], |report| &report.servers);
+    let meant = |address| {
+        let named = |target: &Target| {
+            target.machine == Machine::Address(address) || target.machine == Machine::Ip(address.ip())
+        };
+        selection.elsewhere.contains(&address) || question.targets.iter().any(named)
+    };
+    let held =
+        loads.iter().filter(|load| load.target.backend == *backend && selection.servers.is_empty()).find(|load| {
+            match load.address {
+                Some(address) => meant(address),
+                // With no address to go by, any server that the reload has removed may be the one.
+                None => !servers.iter().any(|server| server.name.as_ref() == Some(&load.target.server)),
+            }
+        })?;
+    Some(format!("an old worker still has {} to {}", counted(held.connections, "connection"), held.target))
+}
+
+fn after_a_reload(snapshot: &Snapshot, verdict: &mut WaitAnswer) {
+    verdict.waiting_for.extend(snapshot.files_error.clone());
+    match &snapshot.old_workers {
+        OldWorkers::Gone | OldWorkers::Holding(_) => {}
+        OldWorkers::Unreachable(why) => verdict.waiting_for.push(format!("old workers cannot be asked: {why}")),
+        OldWorkers::Running(pids) => {
+            let pids = pids.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+            verdict.waiting_for.push(format!(
+                "an old worker (pid {pids}) still runs, and without `master_socket` its connections cannot be seen"
+            ));
+        }
+        OldWorkers::Unseen => {
+            verdict.warnings.push(
+                "HAProxy has been reloaded, and without `master_socket` an old worker's connections cannot be seen"
+                    .into(),
+            );
+        }
+    }
+}
+
+/// The agent cannot close these ways past a server's state, so it refuses where one is sure to be taken, and else warns.
+fn mind_bypasses(
+    snapshot: &Snapshot,
+    question: &Question,
+    selections: &[Selection<'_>],
+    verdict: &mut WaitAnswer,
+) -> Result<(), Rejection> {
+    for (backend, declared) in snapshot.declarations.backends.iter().filter(|(_, it)| !it.bypasses.is_empty()) {
+        let has_machine = selections.iter().any(|selection| selection.backend == backend && !selection.is_empty());
+        let targets = || question.targets.iter().filter(|it| it.backend.as_ref().is_none_or(|named| named == backend));
+        for bypass in &declared.bypasses {
+            let message = || format!("in {backend}, {bypass}; `drainward check` gives the cure");
+            let warns = match *bypass {
+                Bypass::Dispatch(address) => {
+                    let forms = [Machine::Address(address), Machine::Ip(address.ip())];
+                    if targets().any(|target| forms.contains(&target.machine)) {
+                        return Err(Rejection::Impossible(message()));
+                    }
+                    false
+                }
+                Bypass::Transparent => targets().next().is_some(),
+                Bypass::Persist | Bypass::Redir | Bypass::Grace => has_machine,
+            };
+            if warns {
+                verdict.warnings.push(message());
+            }
+        }
+    }
+    Ok(())
+}
+
+fn by_address(selection: &Selection<'_>) -> Vec<Target> {
+    // Two HAProxies may resolve a host name differently, but they declare its server alike.
+    let of_server = |server: &&ServerReport| match (&server.name, server.address) {
+        (Some(name), address) if address.is_none() || server.declared_by_host => {
+            Some(Machine::Name(name.as_str().into()))
+        }
+        (_, address) => address.map(Machine::Address),
+    };
+    let machines =
+        selection.servers.iter().filter_map(of_server).chain(selection.elsewhere.iter().copied().map(Machine::Address));
+    machines.map(|machine| Target { backend: Some(selection.backend.clone()), machine }).collect()
+}

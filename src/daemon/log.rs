@@ -1,0 +1,74 @@
+//! The log: one line for each of the engine's events that a person cares about, and silence at rest.
+
+use std::fmt::Display;
+
+use tracing::{debug, error, info, warn};
+
+use crate::engine::{BackendEvent, Event, Fault, RolloutEvent, Subject};
+use crate::model::BackendName;
+
+pub fn write(event: &Event) {
+    match event {
+        Event::Connected { version, pid } => info!(%version, pid, "connected to HAProxy"),
+        Event::Reloaded { version, pid } => info!(%version, pid, "HAProxy has been reloaded or restarted"),
+        Event::FaultBegan(_, what) => error!("{what}"),
+        Event::FaultEnded(Fault::OldWorkers) => info!("old workers can be asked again"),
+        Event::FaultEnded(Fault::State) => info!("the state is being saved again"),
+        Event::FaultEnded(Fault::ReloadFiles) => info!("the files for a reload are current again"),
+        Event::Ordered(what) => info!("by command: {what}"),
+        Event::Backend(backend, event) => of_backend(backend, event),
+        // `Connected` tells of the first, and a fault that lasts of the second.
+        Event::FaultEnded(Fault::Socket) | Event::PassFailed => {}
+    }
+}
+
+fn of_backend(backend: &BackendName, event: &BackendEvent) {
+    match event {
+        BackendEvent::Created => info!(%backend, "HAProxy has a new backend"),
+        BackendEvent::Deleted => info!(%backend, "HAProxy no longer has this backend"),
+        BackendEvent::SourceFailed { error, has_earlier_answer } => {
+            let meanwhile = if *has_earlier_answer { "its last answer stays in force" } else { "nothing is changed" };
+            error!(%backend, "the source fails, and {meanwhile}: {error}");
+        }
+        BackendEvent::SourceRecovered => info!(%backend, "the source answers again"),
+        BackendEvent::Warned(notice) => warn!(%backend, "{notice}"),
+        BackendEvent::StepSent(step) => {
+            debug!(%backend, server = %step.server, reason = step.reason.to_string(), "{}", step.action);
+        }
+        BackendEvent::StepRefused { server, why, is_first_try: true } => {
+            error!(%backend, %server, "{why}; trying again");
+        }
+        BackendEvent::PortMoved { server, to } => {
+            info!(%backend, %server, "{backend}/{server} is moved to {to}, as haproxy.cfg says");
+        }
+        BackendEvent::PhaseChanged { server, from, to, reason } => {
+            of_server(backend, server, from.map_or("new", |from| from.phase.as_str()), to.as_str(), reason);
+        }
+        BackendEvent::Removed { server, from } => {
+            let reason = if server.name.is_some() { "no longer in HAProxy" } else { "no longer listed as ready" };
+            of_server(backend, server, from.as_str(), "removed", &reason);
+        }
+        BackendEvent::Rollout(event) => of_rollout(backend, event),
+        BackendEvent::StepRefused { is_first_try: false, .. } | BackendEvent::Dropped | BackendEvent::Reacted(_) => {}
+    }
+}
+
+fn of_server(backend: &BackendName, server: &Subject, from: &str, to: &str, reason: &dyn Display) {
+    let name = server.name.as_ref().map_or("-", |name| name.as_str());
+    let address = server.address.map_or("-".into(), |address| address.to_string());
+    let endpoint = server.endpoint.as_ref().map(|name| name.as_str());
+    let reason = reason.to_string();
+    info!(%backend, server = %name, %address, endpoint, %from, %to, reason, "{backend}/{name} is {to}");
+}
+
+fn of_rollout(backend: &BackendName, event: &RolloutEvent) {
+    match event {
+        RolloutEvent::Began { version, live } => info!(%backend, "{version} is the next version after {live}"),
+        RolloutEvent::Shifted { version, share } => info!(%backend, "{version} takes {share}% of new clients"),
+        RolloutEvent::Promoted { version, why } => info!(%backend, reason = %why, "{version} is promoted"),
+        RolloutEvent::RolledBack { version, live, why } => {
+            warn!(%backend, reason = %why, "{version} is rolled back, and {live} is live");
+        }
+        RolloutEvent::Ended { live } => info!(%backend, "the rollout is over, and {live} is live"),
+    }
+}

@@ -1,0 +1,19 @@
+//! What the kinds of source have in common: the line to the agent, retries, clients, name lookups and limits.
+
+pub mod body;
+mod burst;
+pub mod client;
+pub mod document;
+pub mod error;
+pub mod failover;
+pub mod feed;
+pub mod file_watch;
+pub mod follow;
+pub mod hashicorp;
+pub mod hosts;
+pub mod interval;
+pub mod limits;
+pub mod offload;
+pub mod sightings;
+pub mod text;
+pub mod weights;
