@@ -1,18 +1,19 @@
 //! The document of `/v1/status` and `status --json`. Its fields are a public contract.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::engine::{BackendView, Snapshot};
 use crate::model::{Address, BackendName, Capacity, Counters, Label, Mode, Phase, ServerName, Stage, Time};
 use crate::plan::{RolloutReport, ServerReport, rate};
 
+/// It is read with a list of servers, and written with [`ServerRows`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Status {
+pub struct Status<S = Vec<Server>> {
     pub haproxy: Haproxy,
     pub ready: bool,
     pub warnings: Vec<String>,
     pub peers: Vec<Peer>,
-    pub backends: Vec<Backend>,
+    pub backends: Vec<Backend<S>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,7 +33,7 @@ pub struct Peer {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Backend {
+pub struct Backend<S = Vec<Server>> {
     pub name: BackendName,
     pub mode: Option<Mode>,
     pub paused: bool,
@@ -43,7 +44,7 @@ pub struct Backend {
     pub free_slots: usize,
     pub warnings: Vec<String>,
     pub rollout: Option<Rollout>,
-    pub servers: Vec<Server>,
+    pub servers: S,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -95,8 +96,20 @@ pub struct Version {
     pub error_rate: f64,
 }
 
-impl Status {
-    pub fn of(snapshot: &Snapshot, now: Time) -> Self {
+/// Makes each server's entry only as it is written, since there may be tens of thousands.
+pub struct ServerRows<'a> {
+    servers: &'a [ServerReport],
+    now: Time,
+}
+
+impl Serialize for ServerRows<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.servers.iter().map(|server| Server::of(server, self.now)))
+    }
+}
+
+impl<'a> Status<ServerRows<'a>> {
+    pub fn of(snapshot: &'a Snapshot, now: Time) -> Self {
         let process = snapshot.process.as_ref();
         let peers = snapshot.fleet.peers.iter().map(|peer| Peer {
             address: peer.name.clone(),
@@ -119,8 +132,8 @@ impl Status {
     }
 }
 
-impl Backend {
-    pub fn of(name: &BackendName, view: &BackendView, now: Time) -> Self {
+impl<'a> Backend<ServerRows<'a>> {
+    pub fn of(name: &BackendName, view: &'a BackendView, now: Time) -> Self {
         let report = view.report.as_deref();
         let Capacity { demand, floor, proven, .. } = report.map(|report| report.capacity).unwrap_or_default();
         let source = view.source.as_ref();
@@ -140,7 +153,7 @@ impl Backend {
             free_slots: report.map_or(0, |report| report.free_slots.len()),
             warnings: view.warnings.clone(),
             rollout: report.and_then(|report| report.rollout.as_ref()).map(Rollout::of),
-            servers: report.iter().flat_map(|report| &report.servers).map(|server| Server::of(server, now)).collect(),
+            servers: ServerRows { servers: report.map_or(&[], |report| &report.servers), now },
         }
     }
 }

@@ -101,7 +101,7 @@ fn render(status: &Status) -> String {
 }
 
 /// A backend's name, capacity, source, rollout and warnings.
-pub(super) fn heading(backend: &Backend) -> String {
+pub(super) fn heading<S>(backend: &Backend<S>) -> String {
     let Backend { name, proven, floor, demand, source, .. } = backend;
     let mut first = format!("{name}: {proven} proven, floor {floor}, demand {demand}");
     let _ = match backend.mode {

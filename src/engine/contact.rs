@@ -48,7 +48,8 @@ impl Contact {
     }
 
     pub fn wake_at(&self, backend_due: Time, watchful: bool) -> Time {
-        let heartbeat = self.seen.as_ref().filter(|_| watchful).map_or(Time::NEVER, |(_, at)| *at + HEARTBEAT);
+        let heartbeat =
+            self.seen.as_ref().filter(|_| watchful).map_or(Time::NEVER, |(_, at)| next_beat(*at, HEARTBEAT));
         if self.failing.is_some() { self.next_at } else { self.next_at.min(heartbeat).min(backend_due) }
     }
 
@@ -65,7 +66,8 @@ impl Contact {
             events.push(Event::Connected { version: info.version.text.clone(), pid: info.pid });
         }
         self.reloading_since.take_if(|since| is_new || now.since(*since) > RELOAD_TIME);
-        self.next_at = now + self.reloading_since.map_or(SLOW_HEARTBEAT, |since| eager(now.since(since)));
+        self.next_at =
+            self.reloading_since.map_or(next_beat(now, SLOW_HEARTBEAT), |since| now + eager(now.since(since)));
         (self.seen, self.failing) = (Some((info, now)), None);
     }
 
@@ -79,6 +81,11 @@ impl Contact {
             self.fault = self.error(config);
         }
     }
+}
+
+/// Backends at rest are read on the whole second, so a heartbeat on the same beat shares their pass.
+fn next_beat(after: Time, beat: Duration) -> Time {
+    (after + beat).rounded_down_to(beat)
 }
 
 /// The wait after a fault that lasts. Nothing for one that any reload can cause for a moment.

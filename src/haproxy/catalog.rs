@@ -44,12 +44,11 @@ pub struct Catalog {
 pub struct Loads(BTreeMap<BackendName, HashMap<ServerName, Load, RandomState>>);
 
 impl Loads {
-    pub fn add(&mut self, rows: Vec<StatRow>) {
-        for StatRow { backend, server, connections, counters, verified, last_request, .. } in rows {
-            let load =
-                Load { connections, activity: counters.requests, last_request, counters, verified, ..Load::default() };
-            self.0.entry(backend).or_default().extend(server.map(|server| (server, load)));
-        }
+    pub fn add(&mut self, row: StatRow) {
+        let StatRow { backend, server, connections, counters, verified, seconds_since_request, .. } = row;
+        let activity = counters.requests;
+        let load = Load { connections, activity, seconds_since_request, counters, verified, ..Load::default() };
+        self.0.entry(backend).or_default().extend(server.map(|server| (server, load)));
     }
 
     fn of(&self, backend: &BackendName, server: &ServerName) -> Option<Load> {
@@ -58,27 +57,26 @@ impl Loads {
 }
 
 impl Catalog {
-    pub fn learn(&mut self, rows: &[StatRow]) {
-        for row in rows {
-            let backend = self.backends.entry(row.backend.clone()).or_default();
-            backend.id = row.backend_id;
-            let Some(name) = &row.server else {
-                (backend.cookie, backend.algorithm, backend.http) =
-                    (row.cookie.clone(), row.algorithm.clone(), row.http);
-                continue;
-            };
-            backend.has_maxconn |= row.maxconn.is_some();
-            let traits = ServerTraits {
-                id: row.id,
-                destination: row.destination,
-                backup: row.backup,
-                tracks: row.tracks.clone(),
-                cookie: row.cookie.clone(),
-            };
-            if let (None, Some(tracked)) = (backend.servers.insert(name.clone(), traits), &row.tracks) {
-                let tracker = ServerPath { backend: row.backend.clone(), server: name.clone() };
-                self.trackers.entry(tracked.clone()).or_default().push(tracker);
-            }
+    pub fn learn(&mut self, row: &StatRow) {
+        let backend = self.backends.entry(row.backend.clone()).or_default();
+        backend.id = row.backend_id;
+        let Some(name) = &row.server else {
+            backend.cookie.clone_from(&row.cookie);
+            backend.algorithm.clone_from(&row.algorithm);
+            backend.http = row.http;
+            return;
+        };
+        backend.has_maxconn |= row.maxconn.is_some();
+        let traits = ServerTraits {
+            id: row.id,
+            destination: row.destination,
+            backup: row.backup,
+            tracks: row.tracks.clone(),
+            cookie: row.cookie.clone(),
+        };
+        if let (None, Some(tracked)) = (backend.servers.insert(name.clone(), traits), &row.tracks) {
+            let tracker = ServerPath { backend: row.backend.clone(), server: name.clone() };
+            self.trackers.entry(tracked.clone()).or_default().push(tracker);
         }
     }
 
@@ -263,7 +261,7 @@ impl Catalog {
             let row = loads.of(&tracker.backend, &tracker.server)?;
             load.connections = load.connections.saturating_add(row.connections);
             load.activity = load.activity.wrapping_add(row.counters.requests);
-            load.last_request = load.last_request.into_iter().chain(row.last_request).min();
+            load.seconds_since_request = load.seconds_since_request.into_iter().chain(row.seconds_since_request).min();
         }
         Some(load)
     }

@@ -10,6 +10,10 @@ use super::error::{LONGEST_REPLY, SocketError};
 pub(super) const PROMPT: &[u8] = b"\n> ";
 
 const READ_SIZE: usize = 16 << 10;
+const LONG_REPLY: usize = 1 << 20;
+/// Room that is not used costs nothing. The C library gives a block of over 32 MiB back to the system when it is freed,
+/// and would keep a smaller one for good.
+const ROOM_FOR_LONG_REPLY: usize = 33 << 20;
 
 /// Splits what HAProxy sends at the prompt. A blank line is not a safe end mark.
 #[derive(Debug)]
@@ -58,7 +62,7 @@ impl Decoder for ReplyCodec {
         // The default of one byte would have a long reply read in many small pieces. But each reply keeps its buffer
         // alive, so short ones that trickle in must not get one each.
         if buffer.capacity() - buffer.len() < READ_SIZE / 8 {
-            buffer.reserve(READ_SIZE);
+            buffer.reserve(if buffer.len() < LONG_REPLY { READ_SIZE } else { ROOM_FOR_LONG_REPLY });
         }
         Ok(None)
     }

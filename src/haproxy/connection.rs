@@ -74,7 +74,7 @@ impl Connection {
 
     /// Finds out which kind of socket this is before it sends a command.
     async fn connect(&mut self) -> Result<(Line, Route), SocketError> {
-        let mut line = Line::open(&self.socket).await?;
+        let mut line = Line::open(&self.socket, &mut BytesMut::new()).await?;
         let greeting = line.ask("prompt").await?;
         let kind = kind_of(&greeting);
         self.kind = Some(kind);
@@ -94,7 +94,7 @@ impl Connection {
         encode(commands, &mut batch);
         // After a failure, something else may come to listen at this path.
         self.kind = None;
-        let mut line = Line::open(&self.socket).await?;
+        let mut line = Line::open(&self.socket, &mut batch).await?;
         let Line { incoming, writer } = &mut line;
         let read = async {
             if kind_of(&next_reply(incoming).await?) == Kind::Master {
@@ -124,8 +124,8 @@ struct Line {
 }
 
 impl Line {
-    async fn open(socket: &Socket) -> Result<Self, SocketError> {
-        let (reader, writer) = socket.open().await?;
+    async fn open(socket: &Socket, first: &mut BytesMut) -> Result<Self, SocketError> {
+        let (reader, writer) = socket.open(first).await?;
         Ok(Self { incoming: FramedRead::new(reader, ReplyCodec::ending_in(ANY_PROMPT)), writer })
     }
 

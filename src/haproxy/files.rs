@@ -115,7 +115,7 @@ impl<'a> StateLine<'a> {
         };
         let admin = forced | if server.disabled_in_config { CONFIG_MAINT } else { 0 };
         // An age below `slowstart` starts the ramp again. Whole hours, rounded up, keep the file as it is for long.
-        let age = server.state_age.as_secs();
+        let age = u64::from(server.seconds_in_state);
         let age = if self.is_ramping { age } else { (age / HOUR + 1) * HOUR };
         let ip = server.ip.filter(|_| self.has_ip).map_or("-".to_owned(), |ip| ip.to_string());
         let (host, srv_record) = match (server.origin, &server.host, &server.srv_record) {

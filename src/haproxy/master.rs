@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bytes::BytesMut;
 use nom::character::complete::{space1, u32 as number};
 use nom::sequence::terminated;
 use nom::{IResult, Parser};
@@ -32,7 +33,7 @@ pub struct Master<'a>(pub &'a Socket);
 impl Master<'_> {
     /// Returns when the master closes an idle connection, which it does as a reload begins.
     pub async fn until_closed(self, connected: impl FnOnce()) -> Result<(), SocketError> {
-        let (mut reader, _writer) = self.0.open().await?;
+        let (mut reader, _writer) = self.0.open(&mut BytesMut::new()).await?;
         connected();
         // Closed is closed, be it by an end of file or a reset.
         let _ = tokio::io::copy(&mut reader, &mut tokio::io::sink()).await;
@@ -81,7 +82,7 @@ impl Master<'_> {
     }
 
     async fn ask(self, command: &str) -> Result<Vec<u8>, SocketError> {
-        let (mut reader, mut writer) = self.0.open().await?;
+        let (mut reader, mut writer) = self.0.open(&mut BytesMut::new()).await?;
         // The master keeps a connection open until it is told to close it.
         writer.write_all(format!("{command}\nquit\n").as_bytes()).await?;
         let mut reply: Vec<u8> = Vec::new();

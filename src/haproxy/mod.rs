@@ -31,7 +31,7 @@ pub use master::{Master, OldLoad};
 #[cfg(feature = "internals")]
 pub use master::{parse_sessions, parse_workers};
 pub use socket::Socket;
-pub use stat::{StatRow, parse_spot_check, parse_stat};
+pub use stat::{StatRow, for_each_stat_row, parse_spot_check, parse_stat};
 pub use state::parse_servers;
 pub use steps::commands_for;
 pub use table::ParseError;

@@ -5,7 +5,9 @@ use std::str::FromStr;
 use std::time::Duration;
 use std::{fmt, io};
 
+use bytes::{Buf, BytesMut};
 use rustix::net::sockopt;
+use socket2::{Domain, SockAddr, Type};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
@@ -57,10 +59,11 @@ impl Socket {
         }
     }
 
-    pub(super) async fn open(&self) -> Result<(Reader, Writer), SocketError> {
+    /// As much of `first` as can be sent at once is sent, and taken off it.
+    pub(super) async fn open(&self, first: &mut BytesMut) -> Result<(Reader, Writer), SocketError> {
         match self {
             Self::Unix(path) => {
-                let (reader, writer) = UnixStream::connect(path).await?.into_split();
+                let (reader, writer) = connect_and_send(path, first)?.into_split();
                 Ok((Box::new(reader), Box::new(writer)))
             }
             Self::Tcp(address) => {
@@ -74,6 +77,15 @@ impl Socket {
             }
         }
     }
+}
+
+/// A Unix socket connects at once or not at all. Sending at once lets HAProxy work while an early drain is planned.
+fn connect_and_send(path: &Path, first: &mut BytesMut) -> io::Result<UnixStream> {
+    let socket = socket2::Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
+    socket.connect(&SockAddr::unix(path)?)?;
+    // A fault shows again when the rest is written.
+    first.advance(socket.send(first).unwrap_or(0));
+    UnixStream::from_std(socket.into())
 }
 
 /// A connection to the master may be quiet for long. Without this, one to a machine that has died would never end.

@@ -1,7 +1,6 @@
 //! `show stat`
 
 use std::net::IpAddr;
-use std::time::Duration;
 
 use super::command::message;
 use super::table::{Rows, count, text, value};
@@ -49,8 +48,7 @@ pub struct StatRow {
     pub connections: u64,
     pub queued: u64,
     pub maxconn: Option<u32>,
-    /// The time since its last request, in whole seconds.
-    pub last_request: Option<Duration>,
+    pub seconds_since_request: Option<u32>,
     pub takes_new_clients: bool,
     pub counters: Counters,
     pub verified: bool,
@@ -67,11 +65,21 @@ pub struct StatRow {
 
 /// The rows of backends and servers. A backend that HAProxy does not have has none.
 pub fn parse_stat(reply: &[u8]) -> Result<Vec<StatRow>, ParseError> {
+    let mut rows: Vec<StatRow> = Vec::new();
+    for_each_stat_row(reply, |row| rows.push(row))?;
+    Ok(rows)
+}
+
+/// For a reply with so many rows that they should not all be kept at once.
+pub fn for_each_stat_row(reply: &[u8], mut take: impl FnMut(StatRow)) -> Result<(), ParseError> {
     let reply = text(reply);
     if !reply.starts_with('#') && message(&reply).starts_with("No such proxy") {
-        return Ok(Vec::new());
+        return Ok(());
     }
-    Rows::new(&reply, b',', COLUMNS, REQUIRED)?.filter_map(|row| row.and_then(stat_row).transpose()).collect()
+    for row in Rows::new(&reply, b',', COLUMNS, REQUIRED)? {
+        stat_row(row?)?.into_iter().for_each(&mut take);
+    }
+    Ok(())
 }
 
 /// Reads the reply to [`Command::ShowSpotCheck`](super::Command::ShowSpotCheck). Nothing if the server is gone.
@@ -130,7 +138,7 @@ fn stat_row(row: [&str; COLUMNS.len()]) -> Result<Option<StatRow>, ParseError> {
         destination: Destination::new(address.parse().ok(), ip_in(address)),
         queued: count(queued)?,
         maxconn: maxconn.parse().ok().filter(|limit| *limit > 0),
-        last_request: last_request.parse().ok().map(Duration::from_secs),
+        seconds_since_request: last_request.parse().ok(),
         takes_new_clients: (status.starts_with("UP") || status == "no check") && weight != "0",
         connections: count(queued)?.saturating_add(count(open)?),
         counters: Counters {

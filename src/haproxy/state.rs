@@ -1,7 +1,6 @@
 //! `show servers state`
 
 use std::net::IpAddr;
-use std::time::Duration;
 
 use super::ParseError;
 use super::command::message;
@@ -93,7 +92,7 @@ fn server(row: [&str; COLUMNS.len()]) -> Result<Server, ParseError> {
             _ => return Err(ParseError::new("an operational state", health)),
         },
         is_ramping: health == "1",
-        state_age: Duration::from_secs(age.parse().unwrap_or(0)),
+        seconds_in_state: age.parse().unwrap_or(0),
         check: check_state(count(check)?),
         // HAProxy's HCHK_STATUS values: L4OK, L6OK, L7OK, L7OKC and PROCOK are the passes.
         last_check_passed: match last_check {

@@ -127,11 +127,15 @@ impl Listing {
     }
 
     pub fn get(&self, address: Address) -> Option<&Endpoint> {
-        self.endpoints.get(self.position_of(address)?)
+        self.endpoints.get(self.position_of(address, 0)?)
     }
 
-    pub fn position_of(&self, address: Address) -> Option<usize> {
-        self.endpoints.binary_search_by_key(&address, |endpoint| endpoint.address).ok()
+    /// A right `guess` spares the search.
+    pub fn position_of(&self, address: Address, guess: usize) -> Option<usize> {
+        match self.endpoints.get(guess) {
+            Some(endpoint) if endpoint.address == address => Some(guess),
+            _ => self.endpoints.binary_search_by_key(&address, |endpoint| endpoint.address).ok(),
+        }
     }
 }
 

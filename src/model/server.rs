@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -100,8 +99,7 @@ pub struct Load {
     pub connections: u64,
     /// Changes with every request on the server's own row or on rows that track it.
     pub activity: u64,
-    /// The time since the last of those requests, in whole seconds.
-    pub last_request: Option<Duration>,
+    pub seconds_since_request: Option<u32>,
     pub counters: Counters,
     /// UP because its checks pass, and not merely because it has just left `maint`.
     pub verified: bool,
@@ -145,7 +143,7 @@ pub struct Server {
     /// It is UP, and its `slowstart` is not over.
     pub is_ramping: bool,
     /// How long it has been UP or DOWN.
-    pub state_age: Duration,
+    pub seconds_in_state: u32,
     pub check: Check,
     /// The outcome of the last check, which may be that of a slot's previous occupant.
     pub last_check_passed: Option<bool>,

@@ -1,12 +1,14 @@
 //! Text from outside, in forms that stay text on a socket, in a file and on a terminal.
+//!
+//! A server has about twenty of these among its copies, so each is one pointer and not two.
 
 use std::borrow::Borrow;
 use std::error::Error;
 use std::net::SocketAddr;
 use std::str::FromStr;
-use std::sync::Arc;
 use std::{fmt, io};
 
+use arcstr::ArcStr;
 use serde::{Deserialize, Serialize};
 
 const LONGEST_TEXT: usize = 1000;
@@ -84,7 +86,7 @@ macro_rules! haproxy_name {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String")]
-        pub struct $name(Arc<str>);
+        pub struct $name(ArcStr);
 
         text_type!($name);
 
@@ -131,7 +133,7 @@ impl ServerName {
 /// Free text from a source, such as a pod's name or a version. It is shown and compared, and never sent to HAProxy.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(from = "String")]
-pub struct Label(Arc<str>);
+pub struct Label(ArcStr);
 
 text_type!(Label);
 

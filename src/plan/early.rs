@@ -30,9 +30,13 @@ struct Drain {
 
 /// The servers of which [`early_drains`] will need a spot check, found without a plan.
 pub fn newly_leaving<'a>(report: &'a Report, listing: &'a Listing) -> impl Iterator<Item = &'a ServerName> {
-    let is_ready = |address| listing.get(address).is_some_and(|endpoint| endpoint.state == EndpointState::Ready);
+    let mut next = 0;
+    let mut is_ready = move |address| {
+        let index = listing.position_of(address, next).inspect(|index| next = index + 1);
+        index.and_then(|index| listing.endpoints().get(index)).is_some_and(|it| it.state == EndpointState::Ready)
+    };
     let in_service = report.servers.iter().filter(|server| server.managed && server.phase.takes_new_clients());
-    in_service.filter(move |server| !server.address.is_some_and(is_ready)).filter_map(|it| it.name.as_ref())
+    in_service.filter(move |server| !server.address.is_some_and(&mut is_ready)).filter_map(|it| it.name.as_ref())
 }
 
 /// For a backend under `rolling`. `facts.backend` is the reading that `memory` was last planned from, with no step since.

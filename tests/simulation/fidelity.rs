@@ -87,7 +87,7 @@ impl Pair {
 
 /// The model does not keep a server's age.
 fn ageless(server: &Server) -> String {
-    format!("{:?}", Server { state_age: Duration::ZERO, ..server.clone() })
+    format!("{:?}", Server { seconds_in_state: 0, ..server.clone() })
 }
 
 /// One line for each server and each row of `show stat`, in the order of their names.

@@ -72,7 +72,7 @@ impl Engine {
             self.catalog.backends.remove(name);
             self.census.digests.remove(name);
         }
-        self.catalog.learn(&rows);
+        rows.iter().for_each(|row| self.catalog.learn(row));
         if gone.is_empty() && arrived.is_empty() {
             return Ok(());
         }
@@ -123,7 +123,7 @@ impl Engine {
             // The id may have passed to another backend just now.
             rows.retain(|row| row.backend == **name);
             self.catalog.forget_servers(name);
-            self.catalog.learn(&rows);
+            rows.iter().for_each(|row| self.catalog.learn(row));
         }
         if !changed.is_empty() {
             self.list_unmanaged_servers();

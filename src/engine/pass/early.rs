@@ -40,7 +40,6 @@ impl Engine {
             let Some((mut managed, drains)) = self.backends.get_mut(name).zip(drains) else { continue };
             let steps = drains.confirm(&checks, &mut managed.memory);
             if !steps.is_empty() {
-                managed.settled_reading = None;
                 self.store.note_backend(name, &managed.memory, managed.answer.as_ref());
                 batch.add(&mut managed, steps);
             }

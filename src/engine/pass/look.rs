@@ -12,6 +12,8 @@ use crate::model::{Backend, BackendName, Time};
 
 /// After a longer time without HAProxy, its servers are proven anew.
 const PROOF_LASTS: Duration = Duration::from_secs(10);
+/// Replies take several times the memory of what is read from them, so they are not all asked for at once.
+const BACKENDS_AT_ONCE: usize = 32;
 const MOST_EARLIER_PIDS: usize = 256;
 
 impl Engine {
@@ -21,18 +23,23 @@ impl Engine {
         io: &mut impl Io,
         names: &mut Vec<BackendName>,
     ) -> Result<Vec<Option<Backend>>, SocketError> {
-        let mut reading = self.read(io, names).await?;
+        let first_few = |names: &[BackendName]| names.len().min(BACKENDS_AT_ONCE);
+        let mut reading = self.read(io, &names[..first_few(names)]).await?;
         self.through_master = io.is_through_master();
         if survey::is_successor(&reading.info, self.contact.last_seen(), io.now()) {
             self.meet_process(io, reading.info).await?;
             *names = self.due(io.now());
-            reading = self.read(io, names).await?;
+            reading = self.read(io, &names[..first_few(names)]).await?;
         } else {
             self.contact.keep(reading.info.clone(), false, &mut self.events, io.now());
         }
 
         self.follow_haproxy_cfg(io, reading.info.pid).await;
-        let mut backends = reading.into_backends(io, &mut self.catalog, names).await?;
+        let (first, others) = names.split_at(first_few(names));
+        let mut backends = reading.into_backends(io, &mut self.catalog, first).await?;
+        for few in others.chunks(BACKENDS_AT_ONCE) {
+            backends.extend(self.read(io, few).await?.into_backends(io, &mut self.catalog, few).await?);
+        }
         for (name, backend) in names.iter().zip(&mut backends) {
             backend.iter_mut().for_each(|backend| self.add_declarations(name, backend));
         }

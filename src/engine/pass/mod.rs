@@ -29,6 +29,9 @@ impl Engine {
     pub(in crate::engine) async fn converge(&mut self, io: &mut impl Io) -> Result<(), SocketError> {
         let mut names = self.due(io.now());
         self.drain_early(io, &names).await?;
+        for name in &names {
+            self.backends.get_mut(name).into_iter().for_each(|mut backend| backend.settled_reading = None);
+        }
         let mut looked_at: BTreeSet<BackendName> = BTreeSet::new();
         let mut stirred: BTreeSet<BackendName> = BTreeSet::new();
         for _ in 0..MOST_ROUNDS {

@@ -57,7 +57,7 @@ pub async fn read_catalog(io: &mut impl Io) -> Result<Catalog, SocketError> {
         return Err(SocketError::LevelTooLow(level));
     }
     let mut catalog = Catalog::default();
-    catalog.learn(&haproxy::parse_stat(stats)?);
+    haproxy::for_each_stat_row(stats, |row| catalog.learn(&row))?;
     let tables = haproxy::parse_tables(tables);
     if !tables.is_empty() {
         let answers = io.exchange(&tables.iter().cloned().map(Command::AskTable).collect::<Vec<_>>()).await?;
@@ -80,9 +80,10 @@ impl Reading {
         let mut loads = Loads::default();
         let mut learn = |catalog: &mut Catalog, replies: Vec<Bytes>| {
             for reply in replies {
-                let rows = haproxy::parse_stat(&reply)?;
-                catalog.learn(&rows);
-                loads.add(rows);
+                haproxy::for_each_stat_row(&reply, |row| {
+                    catalog.learn(&row);
+                    loads.add(row);
+                })?;
             }
             Ok::<(), SocketError>(())
         };

@@ -266,7 +266,10 @@ impl Store {
             return false;
         }
         let records = &mut saved.records;
-        records.retain(|record| difference.forget.binary_search(&record.id).is_err());
+        if !difference.forget.is_empty() {
+            records.retain(|record| difference.forget.binary_search(&record.id).is_err());
+        }
+        records.reserve_exact(memory.records().len().saturating_sub(records.len()));
         for &record in &difference.records {
             match records.binary_search_by_key(&record.id, |saved| saved.id) {
                 Ok(index) => records[index].clone_from(record),
@@ -275,7 +278,9 @@ impl Store {
         }
         saved.state.clone_from(&memory.state);
         saved.answer = answer.cloned();
-        push(&mut self.unwritten, &Line::Backend(Box::new(difference)));
+        if self.room.is_some() {
+            push(&mut self.unwritten, &Line::Backend(Box::new(difference)));
+        }
         true
     }
 

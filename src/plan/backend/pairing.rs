@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use foldhash::fast::RandomState;
 
-use crate::model::{Address, Destination, Endpoint, Label, Listing, Origin, Server, ServerName};
+use crate::model::{Address, Destination, Endpoint, Finder, Label, Listing, Origin, Server};
 use crate::plan::facts::Facts;
 use crate::plan::server::record::{Entry, Record};
 
@@ -20,9 +20,8 @@ pub fn with_servers<'a>(entries: &[Entry], facts: &Facts<'a>) -> Pairs<'a, Serve
     let servers = &facts.backend.servers;
     let records = || entries.iter().map(|entry| &entry.record);
     let mut free: Vec<Option<&Server>> = servers.iter().map(Some).collect();
-    let by_name: HashMap<&ServerName, usize, RandomState> =
-        servers.iter().map(|server| &server.name).zip(0..).collect();
-    let place_by_name = |record: &Record| by_name.get(record.name.as_ref()?).copied();
+    let mut finder = Finder::new(servers);
+    let mut place_by_name = |record: &Record| finder.position_of(record.name.as_ref()?);
 
     let by_name_and_address = |record: &Record| {
         // A server that is declared by host name stays itself when DNS moves it.
@@ -63,6 +62,7 @@ pub fn with_endpoints<'a>(entries: &[Entry], servers: &[Option<&Server>], listin
         let mut named = by_host.range((host, 0)..(host, usize::MAX)).map(|(_, at)| *at);
         named.find(|at| server.address.is_none_or(|address| Some(address.port()) == port_at(*at)))
     };
+    let mut next = 0;
     let endpoint_of = |(Entry { record, .. }, server): (&Entry, &Option<&Server>)| {
         if let Some(Destination::AnyPort(ip)) = server.map(Server::destination) {
             // It serves every port of its machine, and stays for as long as one of them is ready.
@@ -73,8 +73,9 @@ pub fn with_endpoints<'a>(entries: &[Entry], servers: &[Option<&Server>], listin
                 return Some(readiest);
             }
         }
-        let by_address = record.address.and_then(|address| listing.position_of(address));
+        let by_address = record.address.and_then(|address| listing.position_of(address, next));
         let at = by_address.or_else(|| place_by_host((*server)?))?;
+        next = at + 1;
         // A stale state file can put one endpoint into two slots. The second leaves.
         let is_second = std::mem::replace(covered.get_mut(at)?, true);
         if is_second && (record.is_ours() || server.is_none()) { None } else { endpoints.get(at) }

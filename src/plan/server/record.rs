@@ -98,10 +98,6 @@ impl Record {
         }
     }
 
-    pub fn life(&self) -> Life {
-        self.life
-    }
-
     pub fn phase(&self) -> Phase {
         self.life.phase()
     }

@@ -98,5 +98,6 @@ impl Vitals {
 /// For the first count in a process, which starts above zero with `stats-file` or `shm-stats-file`.
 fn was_visited_within(span: Duration, load: &Load) -> bool {
     // HAProxy's whole seconds can overstate the time by almost one.
-    load.activity > 0 && load.last_request.is_some_and(|ago| ago < span + Duration::from_secs(1))
+    let is_within = |ago: u32| Duration::from_secs(ago.into()) < span + Duration::from_secs(1);
+    load.activity > 0 && load.seconds_since_request.is_some_and(is_within)
 }
