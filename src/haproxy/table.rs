@@ -29,7 +29,7 @@ pub(super) fn first_line(text: &str) -> String {
 
 /// A check's description can hold any bytes that a server sent.
 pub(super) fn text(reply: &[u8]) -> Cow<'_, str> {
-    String::from_utf8_lossy(reply)
+    encoding_rs::UTF_8.decode_without_bom_handling(reply).0
 }
 
 /// The rows of a table, each cut down to the `N` columns asked for. A column that this version lacks reads as empty.
@@ -64,7 +64,8 @@ impl<'a, const N: usize> Rows<'a, N> {
             if let Some(cell) = place.and_then(|place| row.get_mut(place)) {
                 *cell = field;
             }
-            rest = after.strip_prefix(char::from(self.separator));
+            // `strip_prefix` would call `memcmp` for each field.
+            rest = after.get(1..).filter(|_| after.as_bytes().first() == Some(&self.separator));
         }
         Ok(row)
     }

@@ -1,6 +1,6 @@
 //! Keeps `server_state_file` and each `backend_file` current, so that a reload finds the servers as they are.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 
@@ -9,7 +9,8 @@ use crate::engine::backend::managed::ManagedBackend;
 use crate::engine::io::Io;
 use crate::haproxy::{Loader, STATE_FILE_HEADER, StateLine, backend_file, backend_file_line, foreign_lines};
 use crate::model::{
-    Address, Backend, BackendName, Check, DeclaredBackend, Health, Origin, Server, ServerName, SlotLoss, printable,
+    Address, Backend, BackendName, Check, DeclaredBackend, Finder, Health, Origin, Server, ServerName, SlotLoss,
+    printable,
 };
 use crate::plan::Report;
 
@@ -71,10 +72,10 @@ impl ReloadFiles {
             return;
         }
         let id = config.server_state_file.as_ref().map(|file| if file.is_per_backend() { context.id } else { 0 });
-        let servers: HashMap<&ServerName, &Server> = backend.servers.iter().map(|it| (&it.name, it)).collect();
+        let mut servers = Finder::new(&backend.servers);
         let mut lines = Lines { volatile: backend.servers.iter().any(is_volatile), ..Lines::default() };
         for kept in &report.servers {
-            let server = kept.name.as_ref().and_then(|name| servers.get(name).copied());
+            let server = kept.name.as_ref().and_then(|name| backend.servers.get(servers.position_of(name)?));
             let Some((origin, keep)) = kept.keep else { continue };
             match (origin, server, kept.address, id) {
                 (Origin::Added, _, Some(address), _) if managed.config.backend_file.is_some() => {
