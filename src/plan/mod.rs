@@ -9,6 +9,8 @@ mod facts;
 mod reason;
 mod report;
 mod server;
+#[cfg(test)]
+mod tests;
 mod warning;
 
 pub use backend::memory::Memory;

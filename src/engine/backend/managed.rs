@@ -49,7 +49,7 @@ pub struct ManagedBackend {
     /// Another tool has written `disabled` on a server's line.
     overruled: bool,
     pub size: usize,
-    /// Of a large backend: its latest reading, if no step has followed that.
+    /// If it suits early drains: its latest reading, if no step has followed that.
     pub settled_reading: Option<Arc<Backend>>,
     pub due_at: Time,
     pub depth: Depth,

@@ -14,11 +14,15 @@ const WATCH_BEAT: Duration = Duration::from_millis(100);
 const LONGEST_REST: Duration = Duration::from_secs(5);
 
 impl ManagedBackend {
+    pub fn suits_early_drains(&self, servers_per_spot_check: usize) -> bool {
+        // In a rollout a drain also depends on counters, and on which version each usable server is of.
+        self.size >= servers_per_spot_check && self.config.policy.strategy == Strategy::Rolling
+    }
+
     /// Its source's change is waiting, and it has a reading that is no older than it would be at rest.
     pub fn may_drain_early(&self, now: Time) -> bool {
-        let recent = self.settled_reading.is_some() && now.since(self.looked_at) <= LONGEST_REST + REST_BEAT;
-        // In a rollout a drain also depends on counters, and on which version each usable server is of.
-        recent && self.depth == Depth::Quick && self.config.policy.strategy == Strategy::Rolling
+        let is_recent = self.settled_reading.is_some() && now.since(self.looked_at) <= LONGEST_REST + REST_BEAT;
+        is_recent && self.depth == Depth::Quick
     }
 
     /// A server may have entered service since its queue was last looked at, perhaps in an earlier run of the agent.

@@ -29,6 +29,7 @@ impl Engine {
     pub(in crate::engine) async fn converge(&mut self, io: &mut impl Io) -> Result<(), SocketError> {
         let mut names = self.due(io.now());
         self.drain_early(io, &names).await?;
+        // The readings that are about to be replaced would add to the peak of memory.
         for name in &names {
             self.backends.get_mut(name).into_iter().for_each(|mut backend| backend.settled_reading = None);
         }
@@ -97,7 +98,8 @@ impl Engine {
         if changed || follows_steps || managed.depth == Depth::All || self.files.may_be_behind(name, &backend) {
             self.pending_reload_files.insert(name.clone(), backend.clone());
         }
-        managed.settled_reading = (!acts && managed.size >= self.config.servers_per_spot_check).then_some(backend);
+        managed.settled_reading =
+            (!acts && managed.suits_early_drains(self.config.servers_per_spot_check)).then_some(backend);
         let report = &plan.report;
         // A backend that is serving when the agent starts has had its first fill before.
         let found_serving = managed.report.is_none()

@@ -79,19 +79,46 @@ fn plan_for(backend: &Backend, listing: &Listing, memory: &mut Memory, now: Time
     plan(&Facts { now, generation: 1, policy, backend, wanted, probed, peers: Peers::Known(&[]) }, memory)
 }
 
+/// A backend at rest, and the change that is planned for it.
+struct Change {
+    backend: Backend,
+    memory: Memory,
+    listing: Listing,
+}
+
+impl Change {
+    fn new(size: usize, most_leaving: usize) -> Self {
+        let mut servers = parse_servers(state(size).as_bytes()).unwrap().unwrap();
+        servers.iter_mut().for_each(|server| server.load = Some(Load { verified: true, ..Load::default() }));
+        let backend = Backend { servers, can_add_servers: true, ..Backend::default() };
+        let mut memory = Memory::default();
+        let at_rest = plan_for(&backend, &listing(size, 0), &mut memory, Time(1000));
+        assert_eq!((at_rest.steps.len(), at_rest.report.capacity.proven), (0, size));
+        let change = Self { backend, memory, listing: listing(size, size.min(most_leaving)) };
+        assert!(change.plan(&mut change.memory.clone()).steps.len() >= size.min(most_leaving));
+        change
+    }
+
+    fn plan(&self, memory: &mut Memory) -> Plan {
+        plan_for(&self.backend, &self.listing, memory, Time(2000))
+    }
+}
+
 fn planner(criterion: &mut Criterion) {
     for (name, most_leaving) in [("plan one replacement", 1), ("plan the replacement of all", usize::MAX)] {
         at_each_size(criterion, name, |bencher, size| {
-            let mut servers = parse_servers(state(size).as_bytes()).unwrap().unwrap();
-            servers.iter_mut().for_each(|server| server.load = Some(Load { verified: true, ..Load::default() }));
-            let backend = Backend { servers, can_add_servers: true, ..Backend::default() };
-            let mut memory = Memory::default();
-            let at_rest = plan_for(&backend, &listing(size, 0), &mut memory, Time(1000));
-            assert_eq!((at_rest.steps.len(), at_rest.report.capacity.proven), (0, size));
-            let changed = listing(size, size.min(most_leaving));
-            let replan = |memory: &mut Memory| plan_for(&backend, &changed, memory, Time(2000));
-            assert!(replan(&mut memory.clone()).steps.len() >= size.min(most_leaving));
-            bencher.iter_batched_ref(|| memory.clone(), replan, BatchSize::LargeInput);
+            let change = Change::new(size, most_leaving);
+            bencher.iter_batched_ref(|| change.memory.clone(), |memory| change.plan(memory), BatchSize::LargeInput);
+        });
+        // A small backend that is planned over and over stays in the processor's cache, and a large one does not. With
+        // the same number of servers in all, each size has the same share of it, and equal times are linear growth.
+        at_each_size(criterion, &format!("{name}, in backends of 10,000 servers together"), |bencher, size| {
+            let changes: Vec<Change> = (0..10_000 / size).map(|_| Change::new(size, most_leaving)).collect();
+            let memories = || changes.iter().map(|change| change.memory.clone()).collect::<Vec<Memory>>();
+            let plan_each = |memories: &mut Vec<Memory>| {
+                changes.iter().zip(memories).map(|(change, memory)| change.plan(memory)).collect::<Vec<Plan>>()
+            };
+            bencher.iter_batched_ref(memories, plan_each, BatchSize::LargeInput);
         });
     }
 }
