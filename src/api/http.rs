@@ -11,8 +11,8 @@ use axum::routing::{MethodRouter, get};
 
 use super::clients::Clients;
 use super::error::error;
-use super::handle::{Handle, Scope};
-use super::sharing::{Freshness, Page, servers_in};
+use super::handle::Handle;
+use super::sharing::{Freshness, Page};
 use super::status::Status;
 use super::wait::Waits;
 use super::{peers, wait};
@@ -20,8 +20,6 @@ use crate::clock::now;
 
 const JSON: &str = "application/json";
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-/// A page that grows step by step leaves as much memory behind as it takes.
-const USUAL_STATUS_ROW: usize = 240;
 /// The loop publishes a snapshot about once a second, whether or not HAProxy answers.
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 
@@ -75,11 +73,7 @@ fn metrics(handle: &Handle) -> Vec<u8> {
 }
 
 fn status(handle: &Handle) -> Vec<u8> {
-    let snapshot = handle.snapshot();
-    let mut page: Vec<u8> = Vec::with_capacity(USUAL_STATUS_ROW * servers_in(&snapshot, &Scope::All));
-    // Writing to memory cannot fail.
-    let _ = serde_json::to_writer(&mut page, &Status::of(&snapshot, now()));
-    page
+    serde_json::to_vec(&Status::of(&handle.snapshot(), now())).unwrap_or_default()
 }
 
 #[cfg(test)]

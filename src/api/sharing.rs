@@ -117,7 +117,7 @@ impl Spacing {
     }
 }
 
-pub(super) fn servers_in(snapshot: &Snapshot, scope: &Scope) -> usize {
+fn servers_in(snapshot: &Snapshot, scope: &Scope) -> usize {
     let views = snapshot.backends.iter().filter(|(name, _)| scope.has(name));
     let reports = views.filter_map(|(_, view)| view.report.as_ref());
     reports.map(|report| report.servers.len() + report.free_slots.len()).sum()

@@ -1,11 +1,12 @@
 //! The planner as a whole, on what HAProxy shows from one look to the next.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::*;
 use crate::model::{
     Address, Admin, AdminSetting, Backend, Check, Endpoint, EndpointState, Health, Listing, Load, MinCapacity, Origin,
-    Peers, Policy, Server, Time,
+    Peers, Policy, Server, Strategy, Time,
 };
 
 const SERVING: AdminSetting = AdminSetting { admin: Admin::Ready, weight: 10 };
@@ -17,7 +18,8 @@ struct Bench {
     memory: Memory,
     generation: u64,
     now: Time,
-    old_is: EndpointState,
+    /// What the source says of `old`.
+    old: Endpoint,
 }
 
 fn address(id: u32) -> Address {
@@ -63,17 +65,17 @@ impl Bench {
             memory: Memory::default(),
             generation: 1,
             now: Time(1_000_000),
-            old_is: EndpointState::Ready,
+            old: Endpoint::new(address(1), EndpointState::Ready),
         };
         assert_eq!(bench.look(), "serving serving");
-        bench.old_is = EndpointState::Terminating;
+        bench.old.state = EndpointState::Terminating;
         bench
     }
 
     /// A minute later: each server's phase, and then the steps.
     fn look(&mut self) -> String {
         self.now = Time(self.now.0 + 60_000);
-        let endpoints = [Endpoint::new(address(1), self.old_is), Endpoint::new(address(2), EndpointState::Ready)];
+        let endpoints = [self.old.clone(), Endpoint::new(address(2), EndpointState::Ready)];
         let facts = Facts {
             now: self.now,
             generation: self.generation,
@@ -145,4 +147,48 @@ fn a_server_that_a_reload_puts_back_is_taken_out_only_if_another_works() {
         bench.backend.servers[1].health = new_is;
         assert_eq!(bench.look_with_old_at(SERVING), expected);
     }
+}
+
+#[test]
+fn a_dead_server_that_has_got_only_as_far_as_weight_zero_is_not_shown_as_serving() {
+    let mut bench = Bench::new();
+    bench.old.address = address(3);
+    bench.backend.servers[0].health = Health::Down;
+    bench.backend.servers[0].last_check_passed = Some(false);
+    assert_eq!(bench.look(), "serving serving; old: set weight 0, state maint");
+    assert_eq!(bench.look_with_old_at(AdminSetting::WEIGHTLESS), "draining serving; old: set state maint");
+}
+
+#[test]
+fn a_drain_starts_again_if_a_reload_may_have_hidden_a_return_to_service() {
+    let mut bench = Bench::new();
+    bench.policy.drain_timeout = Duration::from_secs(150);
+    bench.backend.servers[0].load = Some(Load { connections: 1, ..Load::default() });
+    bench.look();
+    assert_eq!(bench.look_with_old_at(AdminSetting::DRAIN), "draining serving");
+    bench.old.state = EndpointState::Ready;
+    assert_eq!(bench.look(), "draining serving; old: set weight 10, state ready");
+
+    bench.generation += 1;
+    bench.old.state = EndpointState::Terminating;
+    assert_eq!(bench.look(), "draining serving");
+}
+
+#[test]
+fn a_standby_that_a_reload_puts_in_stays_until_the_server_that_the_reload_lost_is_back() {
+    let mut bench = Bench::new();
+    bench.policy.strategy = Strategy::Cutover;
+    bench.backend.can_add_servers = true;
+    bench.backend.servers[1].origin = Origin::Added;
+    bench.old.state = EndpointState::Ready;
+    bench.old.version = Some("v2".into());
+    bench.generation += 1;
+    bench.look();
+    assert_eq!(bench.look_with_old_at(AdminSetting::DRAIN), "standby serving");
+
+    bench.generation += 1;
+    let new = bench.backend.servers.remove(1);
+    assert_eq!(bench.look_with_old_at(SERVING), "serving serving; dw-10.0.0.2:80: add a server at 10.0.0.2:80");
+    bench.backend.servers.push(new);
+    assert_eq!(bench.look(), "serving serving; old: set weight 0, state drain");
 }
