@@ -44,6 +44,15 @@ pub struct Info {
     pub processes: u32,
 }
 
+impl Info {
+    /// It has run for this long at the least. Old releases count how often the clock's second has changed, so they
+    /// show 1 a moment after their start.
+    pub fn least_uptime(&self) -> Duration {
+        let excess = if self.version.release < (2, 6) { Duration::from_secs(1) } else { Duration::ZERO };
+        self.uptime.saturating_sub(excess)
+    }
+}
+
 pub fn parse_info(reply: &[u8]) -> Result<Info, ParseError> {
     let reply = text(reply);
     let find = |key: &str| {
@@ -108,4 +117,18 @@ pub fn parse_tables(reply: &[u8]) -> Vec<TableName> {
 /// Reads the reply to [`Command::AskTable`](super::Command::AskTable). In doubt a table may keep clients on a server.
 pub fn stores_server_ids(reply: &[u8]) -> bool {
     !text(reply).contains("not stored in this table")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_release_that_shows_an_uptime_of_one_second_may_have_just_started() {
+        let least = |release| {
+            let version = Version { release, text: "".into() };
+            Info { version, pid: 1, uptime: Duration::from_secs(1), stopping: false, processes: 1 }.least_uptime()
+        };
+        assert_eq!([least((2, 2)), least((2, 6))], [Duration::ZERO, Duration::from_secs(1)]);
+    }
 }

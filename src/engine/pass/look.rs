@@ -79,7 +79,7 @@ impl Engine {
     /// Starts a new generation, unless this is the process that the agent knew before its own restart. Returns
     /// whether HAProxy was out of sight for so long that its servers have to be proven again.
     fn note_process(&mut self, info: &Info, now: Time) -> bool {
-        let (pid, started) = (info.pid, now.before(info.uptime));
+        let (pid, started) = (info.pid, now.before(info.least_uptime()));
         let last_seen = self.contact.last_seen().map(|(_, at)| at);
         let saved = self.store.overall().process;
         let same = |(saved_pid, at): (u32, Time)| saved_pid == pid && at.0.abs_diff(started.0) <= 2500;
