@@ -20,7 +20,7 @@ pub use io::Io;
 pub use old_workers::{Answer, OldWorkers, Question};
 pub use orders::{Order, Outcome};
 #[cfg(feature = "internals")]
-pub use saved::store::load_state;
-pub use saved::store::{Loaded, read_state};
+pub use saved::format::load_state;
+pub use saved::format::{Loaded, read_state};
 pub use state::Engine;
 pub use view::{BackendView, Fleet, Machine, PeerView, Rejection, Selection, Snapshot, Target};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::backend::managed::Depth;
+use super::backend::managed::{Depth, ManagedBackend};
 use super::event::Event;
 use super::io::Io;
 use super::state::Engine;
@@ -56,9 +56,9 @@ impl Engine {
             self.events.push(Event::Ordered(message.clone()));
         }
         for backend in self.backends.values() {
-            self.store.note_backend(&backend.name, &backend.memory, backend.answer.as_ref());
+            self.store.note_backend(backend.current());
         }
-        self.store.rewrite(io);
+        self.store.rewrite(self.backends.values().map(ManagedBackend::current), io);
         self.pass_over_all(io).await;
         Ok(Outcome { changed, message, warnings: self.store.fault.clone().into_iter().collect() })
     }

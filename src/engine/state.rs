@@ -12,8 +12,9 @@ use super::event::{BackendEvent, Event, Events, Fault};
 use super::faults::Faults;
 use super::io::Io;
 use super::old_workers::{Answer, Inquiry, OldWorkers, Question};
+use super::saved::format::{Loaded, SavedBackend};
 use super::saved::reload_files::{Context, ReloadFiles};
-use super::saved::store::{Loaded, SavedBackend, Store};
+use super::saved::store::Store;
 use super::view::{BackendView, Fleet, Snapshot};
 use crate::config::{Config, Pattern};
 use crate::haproxy::{Catalog, Info, Loader, ServerPath};
@@ -125,7 +126,7 @@ impl Engine {
             let mut backend = before.remove(name).unwrap_or_else(|| {
                 let mut fresh = SavedBackend::default();
                 fresh.state.paused = self.store.overall().paused;
-                let saved = self.store.backend(name).unwrap_or(&fresh);
+                let saved = self.store.claim(name).unwrap_or(fresh);
                 let mut backend = ManagedBackend::new(name.clone(), table.clone(), saved);
                 backend.asked_ticket = self.ticket;
                 backend
@@ -145,9 +146,12 @@ impl Engine {
             backend.settled_reading = None;
             self.backends.insert(backend);
         }
-        before.values().for_each(|backend| self.events.push_for(&backend.name, BackendEvent::Dropped));
+        for backend in before.values() {
+            self.store.release(backend.current());
+            self.events.push_for(&backend.name, BackendEvent::Dropped);
+        }
         if known {
-            self.store.keep_only(|name| self.backends.contains(name));
+            self.store.forget_others();
         }
         self.files.keep_only(|name| self.backends.get(name).is_some_and(ManagedBackend::is_active));
         self.list_unmanaged_servers();
@@ -277,7 +281,7 @@ impl Engine {
             self.files.doubt();
         }
         self.write_files(io);
-        self.store.tidy(io);
+        self.store.tidy(self.backends.values().map(ManagedBackend::current), io);
     }
 
     pub(super) fn write_files(&mut self, io: &mut impl Io) {

@@ -193,13 +193,15 @@ impl Catalog {
         let known = self.backends.get(backend).map(|proxy| &proxy.servers);
         let mut unknown = BTreeSet::new();
         for server in servers {
-            let traits = known.and_then(|known| known.get(&server.name));
-            if let Some(traits) = traits {
+            let traits = known.and_then(|known| known.get_key_value(&server.name));
+            if let Some((name, traits)) = traits {
+                // All that is kept of a server then shares one copy of its name.
+                server.name.clone_from(name);
                 server.backup = traits.backup;
                 server.cookie = traits.cookie.clone();
                 server.tracks = traits.tracks.clone().map(|tracked| (tracked.backend, tracked.server));
             }
-            if traits.is_none_or(|traits| traits.id != server.id) {
+            if traits.is_none_or(|(_, traits)| traits.id != server.id) {
                 unknown.insert(server.id);
             }
         }

@@ -43,7 +43,7 @@ impl fmt::Display for Phase {
 }
 
 /// Why a server is leaving. When the floor needs some to stay, those that sort first are kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     Vanished,
@@ -70,7 +70,7 @@ impl fmt::Display for Cause {
 }
 
 /// Why a drain ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
     Idle,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Address, BackendName, Destination, Label, ServerName, Weight};
 
 /// The state that `set server … state` sets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Admin {
     Ready,
@@ -27,7 +27,7 @@ impl fmt::Display for Admin {
 }
 
 /// The two settings that decide whether a server gets new clients.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct AdminSetting {
     pub admin: Admin,
     pub weight: u16,
@@ -76,7 +76,7 @@ pub enum Check {
 }
 
 /// How a server came to be in HAProxy.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Origin {
     #[default]

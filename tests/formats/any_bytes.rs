@@ -5,7 +5,7 @@ use std::path::Path;
 use bytes::{Bytes, BytesMut};
 use drainward::internals::haproxy::{self, Command, ReplyCodec, ServerPath};
 use drainward::internals::model::{Address, Backend, Peers, Policy, Time};
-use drainward::internals::plan::{self, Facts, Wanted};
+use drainward::internals::plan::{self, Facts, Memory, Wanted};
 use drainward::internals::{config, engine, source};
 use tokio_util::codec::Decoder;
 
@@ -71,6 +71,6 @@ pub fn state(bytes: &[u8]) {
             probed: &Default::default(),
             peers: Peers::Known(&[]),
         };
-        plan::plan(&facts, &mut saved.memory());
+        plan::plan(&facts, &mut Memory::restore(saved.state, saved.records));
     }
 }

@@ -35,7 +35,7 @@ fn each_release_waits_for_the_other_in_a_drain(version: Version) {
         let peer = labs[busy].agent.address().to_string();
         let waits_for_peer = |status: &Status| status.reason("web", &old[0]).contains(&format!("idle on peer {peer}"));
         labs[asked].agent.until_status("only the peer holds the server", waits_for_peer);
-        labs[asked].agent.times_out_saying(&["wait", "--drained", "old1", "--timeout", "1s"], "old1");
+        labs[asked].agent.times_out_saying(&["wait", "--drained", "old1", "--timeout", "1s"], &peer);
         assert_eq!(socket.ping().unwrap(), "old1");
 
         drop(socket);

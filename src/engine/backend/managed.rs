@@ -7,7 +7,8 @@ use std::time::Instant;
 use super::notice::Notice;
 use crate::config::{BackendConfig, Pattern};
 use crate::engine::event::{BackendEvent, Events};
-use crate::engine::saved::store::SavedBackend;
+use crate::engine::saved::format::{SavedBackend, SourceAnswer};
+use crate::engine::saved::store::Current;
 use crate::engine::view::{BackendView, Fleet, SourceView};
 use crate::haproxy::ServerPath;
 use crate::model::{Address, Backend, BackendName, Listing, Origin, Peers, Time};
@@ -28,8 +29,7 @@ pub struct ManagedBackend {
     pub name: BackendName,
     pub config: Arc<BackendConfig>,
     pub memory: Memory,
-    /// The last good answer, with the digest of its source.
-    pub answer: Option<(u64, Arc<Listing>)>,
+    pub answer: Option<SourceAnswer>,
     /// The source says that this backend is none of its business.
     pub foreign: bool,
     pub missing: bool,
@@ -64,10 +64,10 @@ pub struct ManagedBackend {
 }
 
 impl ManagedBackend {
-    pub fn new(name: BackendName, config: Arc<BackendConfig>, saved: &SavedBackend) -> Self {
+    pub fn new(name: BackendName, config: Arc<BackendConfig>, saved: SavedBackend) -> Self {
         Self {
-            answer: saved.answer.clone().filter(|(source, _)| *source == config.source_key && config.source.is_some()),
-            memory: saved.memory(),
+            answer: saved.answer.filter(|(source, _)| *source == config.source_key && config.source.is_some()),
+            memory: Memory::restore(saved.state, saved.records),
             name,
             config,
             foreign: false,
@@ -103,6 +103,11 @@ impl ManagedBackend {
             self.source_error = None;
         }
         self.config = config.clone();
+    }
+
+    /// All that is saved of it.
+    pub fn current(&self) -> Current<'_> {
+        Current { name: &self.name, memory: &self.memory, answer: self.answer.as_ref() }
     }
 
     pub fn is_active(&self) -> bool {

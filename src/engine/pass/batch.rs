@@ -50,7 +50,7 @@ impl Engine {
         if batch.commands.is_empty() {
             return Ok(());
         }
-        self.store.flush(io);
+        self.store.flush(self.backends.values().map(ManagedBackend::current), io);
         // A server must be in the files before it has sessions that a reload would lose. A drain need not wait for them.
         let admits = |action: &Action| matches!(action, Action::Change(change) if change.admin == Some(Admin::Ready));
         if batch.steps.iter().any(|(_, step, _)| admits(&step.action)) {

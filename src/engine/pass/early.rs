@@ -40,7 +40,7 @@ impl Engine {
             let Some((mut managed, drains)) = self.backends.get_mut(name).zip(drains) else { continue };
             let steps = drains.confirm(&checks, &mut managed.memory);
             if !steps.is_empty() {
-                self.store.note_backend(name, &managed.memory, managed.answer.as_ref());
+                self.store.note_backend(managed.current());
                 batch.add(&mut managed, steps);
             }
         }

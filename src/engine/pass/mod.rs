@@ -93,7 +93,7 @@ impl Engine {
             return false;
         };
         let plan = managed.plan(&backend, self.store.overall().generation, &self.fleet, now);
-        let changed = self.store.note_backend(name, &managed.memory, managed.answer.as_ref());
+        let changed = self.store.note_backend(managed.current());
         let (backend, acts) = (Arc::new(backend), !plan.steps.is_empty());
         if changed || follows_steps || managed.depth == Depth::All || self.files.may_be_behind(name, &backend) {
             self.pending_reload_files.insert(name.clone(), backend.clone());

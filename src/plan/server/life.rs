@@ -18,7 +18,7 @@ use crate::model::{Admin, AdminSetting, Ending, Phase, Time};
 /// keep it from ever reaching `drain_timeout`.
 const BRIEF_INTERRUPTION: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Life {
     /// It is wanted, and takes no client until it is proven.
     Joining { since: Time },
@@ -65,7 +65,7 @@ pub struct Condition {
 }
 
 /// The state that a step is to bring about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Aim {
     Joining,
     Standby,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::model::{Cause, EndpointState, Time};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Listed {
     Ready,
     Unready,
@@ -17,7 +17,7 @@ pub enum Listed {
 }
 
 /// A working server has left, and its replacement may not be listed yet. This is kept for `shrink_delay`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Departure {
     pub at: Time,
     pub worked_since: Time,

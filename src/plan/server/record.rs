@@ -12,7 +12,7 @@ use crate::model::{Address, Admin, AdminSetting, Cause, Label, Origin, Phase, Se
 pub struct RecordId(pub(in crate::plan) u64);
 
 /// One server, or one endpoint that has none.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Record {
     pub id: RecordId,
     /// Its name in HAProxy; if it is not there, the name that it had or is being given.
@@ -51,7 +51,7 @@ pub struct Entry {
 }
 
 /// Whether HAProxy has the server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
     Absent,
     /// The step that puts it in has been noted. From 3.0 a slot shows its new address only a moment later.
@@ -66,7 +66,7 @@ pub enum Place {
 }
 
 /// A change of a server's setting that HAProxy does not show yet, or only in part.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct StepUnderWay {
     pub from: AdminSetting,
     /// Absent if the step leaves the server's state as it is, or has got far enough to change it.
