@@ -96,7 +96,7 @@ fn floor(list: &[Entry], watch: Watch, publisher: impl Publisher + 'static) -> L
     let haproxy = site::serving(&journal, list);
     let floor = Role::Floor { watch, socket: haproxy.socket(), backend: "web".into() }.start();
     site::until_checked(&haproxy, list.len());
-    Lane::new("the floor", Way::Socket, (haproxy, journal), publisher, floor)
+    Lane::new("the read-first baseline", Way::Socket, (haproxy, journal), publisher, floor)
 }
 
 fn reloader(list: &[Entry]) -> Lane {
