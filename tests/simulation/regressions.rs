@@ -234,3 +234,37 @@ fn a_weight_that_a_draining_server_is_given_just_after_a_reload_is_a_persons() {
     let changed = [Reload(0), ByHand(0, 0, Hand::SetWeight(7)), List(0, Ready), Wait(600)];
     holds(USUAL, &[&draining[..], &changed].concat());
 }
+
+#[test]
+fn an_old_answer_of_a_peer_that_lacked_the_server_ends_no_drain_early() {
+    holds(
+        Setup { replicas: 3, ..USUAL },
+        &[
+            Start(4),
+            Wait(300),
+            DelayPeers(2, 6000),
+            Wait(300),
+            List(4, Ready),
+            Wait(600),
+            Crowd(2),
+            Regular(4, 4000),
+            Unlist(4),
+            Wait(1),
+            Wait(300),
+            Wait(600),
+        ],
+    );
+}
+
+#[test]
+fn an_answer_is_saved_before_a_queue_is_moved_on() {
+    holds(
+        Setup { way: Way::Declared, declared: 1, bystanders: true, queues: true, impatient: true, ..USUAL },
+        &[Rush(1), After(1, 3, Fault::Killed(2500, Intact)), Wait(1100), List(3, Terminating), Wait(600)],
+    );
+}
+
+#[test]
+fn a_torn_state_does_not_repeat_the_first_fill() {
+    holds(Setup { replicas: 3, impatient: true, ..USUAL }, &[Wait(600), Crash(0, 2500, Torn(31)), List(4, Unready)]);
+}

@@ -54,6 +54,7 @@ impl Engine {
                 break;
             }
         }
+        self.store.flush(self.backends.values().map(ManagedBackend::current), io);
         self.serve_queues(io, &stirred).await?;
         let (now, sums) = (io.now(), self.backends.sums());
         let restless = BTreeSet::from_iter(names);

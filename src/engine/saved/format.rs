@@ -161,9 +161,10 @@ impl Parts {
         self.answer = difference.answer;
     }
 
-    fn finish(self, whole: bool) -> SavedBackend {
+    fn finish(mut self, whole: bool) -> SavedBackend {
         let mut records: Vec<Record> = self.records.into_values().collect();
         if !whole {
+            self.state.doubt();
             records.iter_mut().for_each(Record::doubt);
         }
         // An answer that may not be the last one would undo what the last one did.

@@ -27,6 +27,11 @@ pub struct BackendState {
 }
 
 impl BackendState {
+    /// This may lack its latest changes. A first fill that is long over must not take in a server that has had a yes.
+    pub fn doubt(&mut self) {
+        self.first_fill = false;
+    }
+
     pub(super) fn new_entry(&mut self, address: Option<Address>, now: Time) -> Entry {
         self.last_record = self.last_record.saturating_add(1);
         Entry { record: Record::new(RecordId(self.last_record), address, now), vitals: Vitals::default() }

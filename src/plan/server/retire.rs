@@ -99,10 +99,14 @@ fn is_idle_everywhere(server: &Server, idle: Duration, needed: Duration, peers: 
     let mut stalest = Duration::ZERO;
     for peer in peers {
         let backend = peer.backend.ok_or_else(|| Wait::PeerSilent(peer.name.clone()))?;
-        let Some((phase, idle_ms)) = on_peer(server, backend) else { continue };
+        let age = peer.age.saturating_add(Duration::from_millis(backend.age_ms));
+        let Some((phase, idle_ms)) = on_peer(server, backend) else {
+            // It may have been given the server since it answered.
+            stalest = stalest.max(age);
+            continue;
+        };
         let idle_then = idle_ms.ok_or_else(|| Wait::PeerBusy(peer.name.clone(), phase))?;
         if phase != Phase::Retired {
-            let age = peer.age.saturating_add(Duration::from_millis(backend.age_ms));
             stalest = stalest.max(age);
             spells.push((peer.name, phase, Duration::from_millis(idle_then).saturating_add(age)));
         }
