@@ -9,7 +9,7 @@ use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
 use super::metrics::Metrics;
 use crate::config::{Config, ConfigError};
-use crate::engine::{Order, Outcome, Rejection, Snapshot};
+use crate::engine::{Order, Outcome, Rejection, Snapshot, Yes};
 use crate::model::{BackendName, format_duration};
 
 /// Reads the config again, with the command line's flags applied.
@@ -20,6 +20,7 @@ const READ_PATIENCE: Duration = Duration::from_secs(20);
 pub enum Request {
     Look { backends: Option<Vec<BackendName>>, all_counters: bool, ticket: u64 },
     Order(Order, oneshot::Sender<Result<Outcome, Rejection>>),
+    Promise(Vec<Yes>, oneshot::Sender<()>),
     Reload(Box<Config>, oneshot::Sender<Outcome>),
 }
 
@@ -99,6 +100,11 @@ impl Handle {
 
     pub async fn take_order(&self, order: Order) -> Result<Outcome, Rejection> {
         self.ask(|reply| Request::Order(order, reply)).await.unwrap_or_else(|| Err(Rejection::NotNow(STOPPING.into())))
+    }
+
+    /// Returns once a snapshot shows what has come of it.
+    pub async fn promise(&self, all: Vec<Yes>) {
+        self.ask(|reply| Request::Promise(all, reply)).await;
     }
 
     pub async fn reload(&self) -> Result<Outcome, String> {

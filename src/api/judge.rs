@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Machine, OldWorkers, Rejection, Selection, Snapshot, Target};
-use crate::model::{BackendName, Bypass, Destination, EndpointState, Phase, counted};
+use crate::engine::{Machine, OldWorkers, Rejection, Selection, Snapshot, Target, Yes};
+use crate::haproxy::ServerPath;
+use crate::model::{Address, BackendName, Bypass, Destination, EndpointState, Phase, counted};
 use crate::plan::{Reason, ServerReport, Wait};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +48,9 @@ pub struct WaitAnswer {
     /// The answer cannot change within the next second.
     #[serde(skip)]
     pub distant: bool,
+    /// What has to be saved before this yes may be given.
+    #[serde(skip)]
+    pub unpromised: Vec<Yes>,
 }
 
 impl WaitAnswer {
@@ -112,11 +116,15 @@ pub fn judge(snapshot: &Snapshot, question: &Question) -> Result<WaitAnswer, Rej
             } else {
                 keeps_from_drained(server, selection, snapshot)
             };
+            if question.goal == Goal::Up && server.reason == Reason::LacksRole {
+                verdict.notes.push(format!("{} is {}", server.shown_in(selection.backend), server.reason));
+            }
             verdict.waiting_for.extend(obstacle.map(|why| format!("{} {why}", server.shown_in(selection.backend))));
             verdict.distant |= matches!(server.reason, Reason::Draining { waiting_for: Wait::Idle { idle, needed }, .. } if needed > idle + Duration::from_secs(1));
         }
         if question.goal == Goal::Drained {
             verdict.waiting_for.extend(beyond_the_servers(selection, question, snapshot));
+            verdict.waiting_for.extend(open_clients(selection, question, snapshot));
         }
     }
     if question.goal == Goal::Drained {
@@ -128,7 +136,43 @@ pub fn judge(snapshot: &Snapshot, question: &Question) -> Result<WaitAnswer, Rej
     verdict.backends = found().map(|selection| selection.backend.clone()).collect();
     verdict.for_peers = if by_name { found().flat_map(by_address).collect() } else { question.targets.clone() };
     verdict.done = verdict.waiting_for.is_empty();
+    if verdict.done && question.goal == Goal::Drained {
+        verdict.unpromised = selections.iter().filter_map(unpromised).collect();
+        verdict.warnings.extend(serves_elsewhere(snapshot, question, &selections));
+        verdict.warnings.extend(snapshot.state_error.clone());
+    }
     Ok(verdict)
+}
+
+fn unpromised(selection: &Selection<'_>) -> Option<Yes> {
+    let servers: Vec<_> = selection.servers.iter().filter(|it| it.awaits_promise()).map(|it| it.record).collect();
+    let is_listed = |address: &Address| selection.view.listing.as_ref().is_some_and(|it| it.get(*address).is_some());
+    let endpoints: Vec<Address> = selection.elsewhere.iter().copied().filter(is_listed).collect();
+    (!servers.is_empty() || !endpoints.is_empty()).then(|| Yes {
+        backend: selection.backend.clone(),
+        servers,
+        endpoints,
+    })
+}
+
+/// The targets have left out a backend in which the machine still gets requests.
+fn serves_elsewhere(snapshot: &Snapshot, question: &Question, selections: &[Selection<'_>]) -> Option<String> {
+    let own: Vec<Destination> = selections.iter().flat_map(|it| &it.servers).map(|server| server.destination).collect();
+    let is_of_one_backend = question.targets.iter().all(|target| target.backend.is_some());
+    // Without a backend, other ports of the machine are taken for other apps.
+    let is_same = |other: Destination| {
+        other.ip().is_some() && own.iter().any(|it| *it == other || (is_of_one_backend && it.ip() == other.ip()))
+    };
+    let is_judged = |backend: &BackendName| selections.iter().any(|it| it.backend == backend && !it.is_empty());
+    let views = snapshot.backends.iter().filter(|(backend, _)| !is_judged(backend));
+    let managed = views.filter_map(|(backend, view)| {
+        let mut servers = view.report.as_ref()?.servers.iter();
+        let found = servers.find(|it| it.phase != Phase::Retired && it.name.is_some() && is_same(it.destination))?;
+        Some((found.shown_in(backend), found.destination))
+    });
+    let unmanaged = snapshot.unmanaged.iter().filter(|(_, at)| is_of_one_backend && is_same(*at));
+    let (server, at) = managed.chain(unmanaged.map(|(server, at)| (server.to_string(), *at))).next()?;
+    Some(format!("the same machine still serves as {server}; the target {} means it in every backend", at.ip()?))
 }
 
 /// A server at `0.0.0.0` that can still get a request.
@@ -174,23 +218,42 @@ fn beyond_the_servers(selection: &Selection<'_>, question: &Question, snapshot: 
     if let Some(endpoint) = listed.into_iter().find(|endpoint| endpoint.state == EndpointState::Ready) {
         return Some(format!("{backend}/{} is listed as ready", endpoint.address));
     }
-    let OldWorkers::Holding(loads) = &snapshot.old_workers else { return None };
-    let servers = selection.view.report.as_ref().map_or(&[][..], |report| &report.servers);
-    let meant = |address| {
-        let named = |target: &Target| {
-            target.machine == Machine::Address(address) || target.machine == Machine::Ip(address.ip())
-        };
-        selection.elsewhere.contains(&address) || question.targets.iter().any(named)
-    };
-    let held =
-        loads.iter().filter(|load| load.target.backend == *backend && selection.servers.is_empty()).find(|load| {
-            match load.address {
-                Some(address) => meant(address),
-                // With no address to go by, any server that the reload has removed may be the one.
-                None => !servers.iter().any(|server| server.name.as_ref() == Some(&load.target.server)),
-            }
-        })?;
+    let mut loads = snapshot.old_workers.loads().filter(|_| selection.servers.is_empty());
+    let held = loads.find(|load| is_meant(selection, question, &load.target, load.address))?;
     Some(format!("an old worker still has {} to {}", counted(held.connections, "connection"), held.target))
+}
+
+/// An old worker routes by the states that it had at the reload.
+fn open_clients(selection: &Selection<'_>, question: &Question, snapshot: &Snapshot) -> Option<String> {
+    let has_it = |servers: &Vec<(ServerPath, Option<Address>)>| {
+        servers.iter().any(|(server, address)| is_meant(selection, question, server, *address))
+    };
+    let mut workers = snapshot.old_workers.shown().iter().filter(|worker| worker.open_clients > 0);
+    let worker = workers.find(|worker| worker.in_reach.as_ref().is_none_or(has_it))?;
+    Some(format!(
+        "an old worker (pid {}) has {} that can still send a request to {}; `hard-stop-after` bounds that",
+        worker.pid,
+        counted(worker.open_clients, "client"),
+        selection.backend
+    ))
+}
+
+/// Whether the question is about this server of an old worker.
+fn is_meant(selection: &Selection<'_>, question: &Question, server: &ServerPath, address: Option<Address>) -> bool {
+    let has_name = |it: &ServerReport| it.name.as_ref() == Some(&server.server);
+    if server.backend != *selection.backend {
+        return false;
+    }
+    let Some(address) = address else {
+        // With no address to go by, any server that the reload has removed may be the one.
+        let mut present = selection.view.report.iter().flat_map(|report| &report.servers);
+        let is_removed = selection.servers.is_empty() && !present.any(has_name);
+        return is_removed || selection.servers.iter().any(|it| has_name(it));
+    };
+    let is_named = |target: &Target| [Machine::Address(address), Machine::Ip(address.ip())].contains(&target.machine);
+    selection.servers.iter().any(|it| it.destination.includes(address))
+        || selection.elsewhere.contains(&address)
+        || question.targets.iter().any(is_named)
 }
 
 fn after_a_reload(snapshot: &Snapshot, verdict: &mut WaitAnswer) {
@@ -204,9 +267,18 @@ fn after_a_reload(snapshot: &Snapshot, verdict: &mut WaitAnswer) {
                 "an old worker (pid {pids}) still runs, and without `master_socket` its connections cannot be seen"
             ));
         }
-        OldWorkers::Unseen => {
+        OldWorkers::Starting(pid) => verdict.waiting_for.push(format!(
+            "HAProxy is reloading (pid {pid}), and may come back with the servers as they were when that began"
+        )),
+        OldWorkers::Unseen { after_reload: false } if !snapshot.keeps_reload_files => {}
+        OldWorkers::Unseen { after_reload: false } => verdict.warnings.push(
+            "without `master_socket` a reload that is under way cannot be seen, and it would bring the server back"
+                .into(),
+        ),
+        OldWorkers::Unseen { after_reload: true } => {
             verdict.warnings.push(
-                "HAProxy has been reloaded, and without `master_socket` an old worker's connections cannot be seen"
+                "HAProxy has been reloaded, and without `master_socket` an old worker's connections cannot be seen, nor \
+                 can a reload that is under way"
                     .into(),
             );
         }
@@ -234,7 +306,7 @@ fn mind_bypasses(
                     false
                 }
                 Bypass::Transparent => targets().next().is_some(),
-                Bypass::Persist | Bypass::Redir | Bypass::Grace => has_machine,
+                Bypass::Persist | Bypass::Redir | Bypass::Grace | Bypass::DnsOrder => has_machine,
             };
             if warns {
                 verdict.warnings.push(message());

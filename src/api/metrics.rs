@@ -114,6 +114,9 @@ impl Metrics {
             Some(now.since(view.source.as_ref()?.answered_at.unwrap_or(self.started_at)).as_secs_f64())
         });
         of_view("warnings", "Warnings that the status shows for the backend", &|view| Some(view.warnings.len() as f64));
+        of_view("blocked", "Whether a deploy waits for something that only a person can do", &|view| {
+            Some(flag(view.blocked))
+        });
         let mut of_report = |name: &str, help: &str, value: &dyn Fn(&Report) -> Option<f64>| {
             of_view(name, help, &|view| value(view.report.as_ref()?));
         };
@@ -129,8 +132,13 @@ impl Metrics {
             Some(report.warnings.iter().map(short).sum::<usize>() as f64)
         });
         of_report("oldest_drain_seconds", "Age of the longest drain under way", &|report| {
-            let draining = report.servers.iter().filter(|server| server.phase == Phase::Draining);
-            Some(draining.map(|server| now.since(server.since)).max().unwrap_or_default().as_secs_f64())
+            Some(report.oldest_drain.map_or(0.0, |since| now.since(since).as_secs_f64()))
+        });
+        of_report("empty", "Whether the backend has had a server in service, and none takes new clients", &|report| {
+            Some(flag(report.warnings.contains(&Warning::Empty)))
+        });
+        of_report("takeover", "Whether another version takes the clients, since the live one cannot", &|report| {
+            Some(flag(report.warnings.iter().any(|warning| matches!(warning, Warning::Takeover { .. }))))
         });
         of_report(
             "rollout_share_ratio",

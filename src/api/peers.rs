@@ -61,7 +61,15 @@ pub fn peer_backends(snapshot: &Snapshot, now: Time) -> Option<BTreeMap<BackendN
             if server.address.is_none() || server.declared_by_host {
                 by_name.extend(server.name.clone().map(|name| PeerServerByName { name, phase, idle_ms }));
             }
-            servers.extend(server.address.map(|address| PeerServer { address, phase, proven, idle_ms, version }));
+            let promised = server.promise.binds();
+            servers.extend(server.address.map(|address| PeerServer {
+                address,
+                phase,
+                proven,
+                idle_ms,
+                version,
+                promised,
+            }));
         }
         // Of two servers at one address, the busier speaks for both.
         servers.sort_by_key(|server| (server.address, server.idle_ms));

@@ -171,18 +171,29 @@ impl Waits {
         });
         let (verdict, fleet) = judging.await;
         let mut verdict = verdict?;
-        if !verdict.done || local || verdict.for_peers.is_empty() {
+        if !verdict.done {
             return Ok(verdict);
         }
-        if !fleet.asked {
-            return Ok(WaitAnswer::not_yet("the peers have not been asked yet".into()));
+        let mut has_waited = false;
+        if !local && !verdict.for_peers.is_empty() {
+            if !fleet.asked {
+                return Ok(WaitAnswer::not_yet("the peers have not been asked yet".into()));
+            }
+            has_waited = !fleet.peers.is_empty();
+            self.add_the_peers(fleet, question.goal, &mut verdict).await;
         }
-        if fleet.peers.is_empty() {
+        if verdict.done && !verdict.unpromised.is_empty() {
+            has_waited = true;
+            let _ = timeout(LOOK_PATIENCE, self.handle.promise(std::mem::take(&mut verdict.unpromised))).await;
+        }
+        if !has_waited {
             return Ok(verdict);
         }
-        self.add_the_peers(fleet, question.goal, &mut verdict).await;
-        // The peers took time, in which the source may have listed the server again.
+        // That took time, in which the source may have listed the server again.
         let still = self.study(question, |snapshot| judge(snapshot, question)).await?;
+        if verdict.done && !still.unpromised.is_empty() {
+            return Ok(WaitAnswer::not_yet("the yes is yet to be saved".into()));
+        }
         Ok(if still.done { verdict } else { still })
     }
 

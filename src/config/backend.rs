@@ -7,7 +7,7 @@ use wildmatch::WildMatch;
 
 use super::file::{BackendFile, BackendKeys};
 use crate::haproxy::ServerOptions;
-use crate::model::{BackendName, Mode, Policy, RolloutPolicy, Strategy};
+use crate::model::{BackendName, DrainChecks, Mode, Policy, RolloutPolicy, Strategy};
 use crate::source::SourceConfig;
 use crate::syntax::Span;
 use crate::syntax::excerpt;
@@ -102,6 +102,7 @@ impl BackendConfig {
             dead_after: span(key!(dead_after), usual.dead_after),
             remove_after: span(key!(remove_after), usual.remove_after),
             drain_checks: key!(drain_checks).unwrap_or(usual.drain_checks),
+            check_means: key!(check_means).unwrap_or(usual.check_means),
             allow_empty: key!(allow_empty).unwrap_or(usual.allow_empty),
             ignore: key!(ignore).unwrap_or_default().iter().map(|glob| WildMatch::new(glob)).collect(),
             strategy: key!(strategy).unwrap_or(usual.strategy),
@@ -125,6 +126,12 @@ impl BackendConfig {
             }
             _ if self.source.is_none() && self.policy.strategy != Strategy::Rolling => {
                 Some("this `strategy` needs a `source` to tell versions apart")
+            }
+            _ if self.policy.checks_roles() && self.policy.strategy != Strategy::Rolling => {
+                Some("with `check_means = \"role\"` no check shows that a version works; set `strategy = \"rolling\"`")
+            }
+            _ if self.policy.checks_roles() && self.policy.drain_checks == DrainChecks::Connect => {
+                Some("a connection says nothing of a server's role; set `drain_checks = \"haproxy\"`")
             }
             Some(_) if self.policy.mode != Mode::Dynamic => {
                 Some("`backend_file` is for added servers; set `servers = \"dynamic\"`")

@@ -9,7 +9,7 @@ use toml::Spanned;
 
 use super::values::{Capacity, Listen, Parsed, PeerAddress, Share, Steps};
 use crate::haproxy::{ServerOptions, Socket};
-use crate::model::{DrainChecks, Mode, Strategy};
+use crate::model::{CheckMeans, DrainChecks, Mode, Strategy};
 use crate::source::SourceConfig;
 use crate::syntax::Span;
 
@@ -89,6 +89,8 @@ pub(super) struct BackendKeys {
     pub remove_after: Option<Span>,
     /// Who decides whether a leaving server still works. Default: haproxy
     pub drain_checks: Option<DrainChecks>,
+    /// What a server's check says of it. Default: health
+    pub check_means: Option<CheckMeans>,
     /// Let the last server go, and believe an empty answer. Default: false
     pub allow_empty: Option<bool>,
     /// Names or globs of servers to leave alone.

@@ -10,7 +10,7 @@ use super::system_io::SystemIo;
 use super::tasks::sources::Sources;
 use super::tasks::{old_workers, probes};
 use crate::api;
-use crate::clock::now;
+use crate::clock::{self, now};
 use crate::config::{BackendConfig, Config};
 use crate::engine::{BackendView, Engine, Fleet, Io, Loaded};
 use crate::haproxy::{Catalog, Info};
@@ -46,9 +46,10 @@ pub struct Preview {
 /// Fails, with the line that says why, only if HAProxy cannot be read.
 pub async fn inspect(config: Arc<Config>) -> Result<Inspection, String> {
     let unreadable = |error| Loaded { problem: Some(format!("cannot be read: {error}")), ..Loaded::default() };
-    let saved = state_dir::peek(&config.state_dir).unwrap_or_else(unreadable);
+    let mut saved = state_dir::peek(&config.state_dir).unwrap_or_else(unreadable);
+    clock::start_at(saved.resume_clock(&clock::read_system()));
     let state_problem = saved.problem.clone();
-    let mut io = SystemIo::new(config.clone(), None);
+    let mut io = SystemIo::read_only(config.clone());
     let mut engine = Engine::new(config.clone(), saved, now());
     read(&mut engine, &mut io).await?;
     ask_about_old_workers(&mut engine, &io).await;

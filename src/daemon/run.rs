@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Mutex, mpsc, watch};
+use tokio::sync::{Mutex, Notify, mpsc, watch};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -18,7 +18,7 @@ use super::tasks::peers::PeerWatch;
 use super::tasks::probes::{self, Probes};
 use super::tasks::sources::Sources;
 use crate::api::{self, Handle, Metrics, Request, Reread};
-use crate::clock::now;
+use crate::clock::{self, now};
 use crate::config::Config;
 use crate::engine::{Engine, Outcome, Snapshot};
 
@@ -35,7 +35,8 @@ pub async fn run(config: Config, reread: Reread) -> Result<(), String> {
     let _too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw())).map_err(failed)?;
 
     let config = Arc::new(config);
-    let (state_dir, saved) = StateDir::open(&config.state_dir)?;
+    let (state_dir, mut saved) = StateDir::open(&config.state_dir)?;
+    clock::start_at(saved.resume_clock(&clock::read_system()));
     let listeners = api::Listeners::bind(&config)?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), state_dir = %config.state_dir.display(), "started");
     let metrics: Arc<Metrics> = Arc::default();
@@ -52,10 +53,11 @@ pub async fn run(config: Config, reread: Reread) -> Result<(), String> {
     };
     let _serving = listeners.serve(&handle).map_err(failed)?;
     let (probes, outcomes) = Probes::new();
+    let reloading: Arc<Notify> = Arc::default();
     let mut agent = Agent {
         peers: PeerWatch::start(&config, handle.instance),
-        master: MasterWatch::default(),
-        io: SystemIo::new(config, Some(state_dir)),
+        master: MasterWatch::new(reloading.clone()),
+        io: SystemIo::running(config, state_dir, reloading),
         sources: Sources::new().map_err(failed)?,
         systemd: Systemd::new(),
         instance: handle.instance,
@@ -177,6 +179,12 @@ impl Agent {
                 self.probes.follow(&self.engine);
                 self.publish();
                 let _ = reply.send(outcome);
+            }
+            Request::Promise(all, reply) => {
+                self.engine.promise(&all, &mut self.io).await;
+                self.probes.follow(&self.engine);
+                self.publish();
+                let _ = reply.send(());
             }
             Request::Reload(config, reply) => {
                 let outcome = self.reload(*config);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use bytes::Bytes;
+use tokio::sync::Notify;
 
 use super::disk::cfg_reader::CfgReader;
 use super::disk::plain_file;
@@ -25,8 +26,13 @@ pub struct SystemIo {
 }
 
 impl SystemIo {
-    pub fn new(config: Arc<Config>, state_dir: Option<StateDir>) -> Self {
-        Self { connection: Connection::to(&config.socket), config, state_dir, cfg_reader: CfgReader::default() }
+    pub fn read_only(config: Arc<Config>) -> Self {
+        Self { connection: Connection::to(&config.socket), config, state_dir: None, cfg_reader: CfgReader::default() }
+    }
+
+    /// It rings `reloading` when haproxy.cfg is opened.
+    pub fn running(config: Arc<Config>, state_dir: StateDir, reloading: Arc<Notify>) -> Self {
+        Self { state_dir: Some(state_dir), cfg_reader: CfgReader::ringing(reloading), ..Self::read_only(config) }
     }
 
     /// The one in the config, or else `socket` if that has turned out to be one.
@@ -58,6 +64,10 @@ impl Io for SystemIo {
 
     fn is_through_master(&self) -> bool {
         self.connection.is_through_master()
+    }
+
+    fn watches_haproxy_cfg(&self) -> bool {
+        self.cfg_reader.is_watching()
     }
 
     async fn declarations(&mut self, pid: u32, generation: u64) -> Arc<Declarations> {

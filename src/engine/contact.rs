@@ -7,9 +7,9 @@ use crate::config::Config;
 use crate::haproxy::{Info, SocketError};
 use crate::model::Time;
 
-/// How often `show info` is read when nothing else is due. Without a master socket, this is how a reload is noticed.
+/// How often `show info` is read when nothing else is due. Where nothing announces a reload, this is how it is noticed.
 const HEARTBEAT: Duration = Duration::from_millis(250);
-/// For when the master socket announces reloads, or the agent's files see to it that one changes nothing.
+/// For when reloads are announced, or the agent's files see to it that one changes nothing.
 const SLOW_HEARTBEAT: Duration = Duration::from_secs(1);
 /// How long a reload may take before the agent stops expecting it.
 const RELOAD_TIME: Duration = Duration::from_secs(10);
@@ -59,6 +59,10 @@ impl Contact {
 
     pub fn expect_reload(&mut self, now: Time) {
         (self.reloading_since, self.next_at) = (Some(now), now);
+    }
+
+    pub fn expects_reload(&self) -> bool {
+        self.reloading_since.is_some()
     }
 
     pub fn keep(&mut self, info: Info, is_new: bool, events: &mut Events, now: Time) {

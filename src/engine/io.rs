@@ -22,6 +22,11 @@ pub trait Io {
         false
     }
 
+    /// [`Engine::expect_reload`](super::Engine::expect_reload) is called whenever a process opens haproxy.cfg.
+    fn watches_haproxy_cfg(&self) -> bool {
+        false
+    }
+
     /// What haproxy.cfg said when it was last read. Only the first call may wait for the disk.
     fn declarations(&mut self, pid: u32, generation: u64) -> impl Future<Output = Arc<Declarations>>;
 

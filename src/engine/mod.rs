@@ -11,6 +11,7 @@ mod io;
 mod old_workers;
 mod orders;
 mod pass;
+mod promises;
 mod saved;
 mod state;
 mod view;
@@ -19,6 +20,7 @@ pub use event::{BackendEvent, Event, Fault, RolloutEvent, Subject};
 pub use io::Io;
 pub use old_workers::{Answer, OldWorkers, Question};
 pub use orders::{Order, Outcome};
+pub use promises::Yes;
 #[cfg(feature = "internals")]
 pub use saved::format::load_state;
 pub use saved::format::{Loaded, read_state};

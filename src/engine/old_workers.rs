@@ -3,9 +3,10 @@
 //! The master or an old worker may be frozen, so no pass waits for them. The engine hands out a [`Question`], and hears
 //! the answer whenever it comes.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::haproxy::{OldLoad, ServerPath};
+use crate::haproxy::{OldLoad, OldWorker, ServerPath};
 use crate::model::{Address, Backend, BackendName, OldWorkersCount, ServerName, Time};
 
 /// After this long without an answer, a `wait` is told why there is none.
@@ -18,16 +19,27 @@ pub enum OldWorkers {
     /// There are none.
     Gone,
     /// The master socket shows all that they hold.
-    Holding(Vec<OldLoad>),
+    Holding(Arc<[OldWorker]>),
     /// These processes still run, and what they hold cannot be seen.
     Running(Vec<u32>),
+    /// This process is about to take over, from files that it may have read some time ago.
+    Starting(u32),
     /// Not even their pids can be seen.
-    Unseen,
+    Unseen { after_reload: bool },
     /// The master socket does not answer.
     Unreachable(String),
 }
 
 impl OldWorkers {
+    /// Those that the master shows.
+    pub fn shown(&self) -> &[OldWorker] {
+        if let Self::Holding(workers) = self { workers } else { &[] }
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = &OldLoad> {
+        self.shown().iter().flat_map(|worker| &worker.loads)
+    }
+
     /// How many connections they are seen to hold to one server, on its own row or on those of its `trackers`.
     pub fn connections_to(
         &self,
@@ -36,7 +48,6 @@ impl OldWorkers {
         address: Option<Address>,
         trackers: &[(ServerPath, ServerPath)],
     ) -> u64 {
-        let Self::Holding(loads) = self else { return 0 };
         let counts = |load: &&OldLoad| {
             let same = match load.address.zip(address) {
                 Some((theirs, ours)) => theirs == ours,
@@ -47,7 +58,7 @@ impl OldWorkers {
             };
             (load.target.backend == *backend && same) || trackers.iter().any(tracks)
         };
-        loads.iter().filter(counts).fold(0, |sum, load| sum.saturating_add(load.connections))
+        self.loads().filter(counts).fold(0, |sum, load| sum.saturating_add(load.connections))
     }
 }
 
@@ -57,6 +68,10 @@ pub struct Question {
     pub current: u32,
     /// The pids that the agent knows to have come before.
     pub earlier: Vec<u32>,
+    /// The old workers whose clients need no counting: none could send a request, and no new one comes.
+    pub without_open_clients: Vec<u32>,
+    /// An old worker closes a client's connection once its response is over.
+    pub closes_after_response: bool,
     /// Of the process that is meant. A pid does not tell, since each one in a container can get the same.
     generation: u64,
     asked_at: Time,
@@ -141,7 +156,16 @@ impl Inquiry {
         }
         self.wanted = false;
         self.asking_since = Some(now);
-        Some(Question { current, earlier: earlier.into(), generation: self.generation, asked_at: now, ticket })
+        let known = self.latest.iter().flat_map(|(workers, _)| workers.shown());
+        Some(Question {
+            current,
+            earlier: earlier.into(),
+            without_open_clients: known.filter(|worker| worker.open_clients == 0).map(|worker| worker.pid).collect(),
+            closes_after_response: false,
+            generation: self.generation,
+            asked_at: now,
+            ticket,
+        })
     }
 
     /// Returns the answer if it is about the current process, and no failure.
@@ -151,7 +175,13 @@ impl Inquiry {
             return None;
         }
         self.none_left |= answer.none_left;
-        if let OldWorkers::Unreachable(why) = answer.workers {
+        let was_visible = self.latest.as_ref().is_some_and(|(seen, _)| !matches!(seen, OldWorkers::Unseen { .. }));
+        let workers = match answer.workers {
+            // It has exited since it was read, so another has taken its place.
+            OldWorkers::Unseen { .. } if was_visible => OldWorkers::Unreachable("HAProxy is reloading".into()),
+            workers => workers,
+        };
+        if let OldWorkers::Unreachable(why) = workers {
             self.delay = match self.delay {
                 Delay::None => Delay::Failing { since: question.asked_at, why },
                 Delay::Brief { since } | Delay::Failing { since, .. } => Delay::Failing { since, why },
@@ -163,7 +193,7 @@ impl Inquiry {
         self.ticket = question.ticket;
         self.took = now.since(question.asked_at);
         self.delay = if self.wanted { Delay::Brief { since: now } } else { Delay::None };
-        Some(&self.latest.insert((answer.workers, question.asked_at)).0)
+        Some(&self.latest.insert((workers, question.asked_at)).0)
     }
 
     /// When [`Self::review`] has something to do.
@@ -302,7 +332,7 @@ mod tests {
         inquiry.review(Time(0) + LOST);
         assert!(inquiry.lost().is_some());
 
-        inquiry.hear(&question, OldWorkers::Holding(Vec::new()).into(), Time(60_000));
+        inquiry.hear(&question, OldWorkers::Holding(Arc::new([])).into(), Time(60_000));
 
         assert_eq!((inquiry.ticket(), inquiry.lost()), (3, None));
         assert!(inquiry.take_question(7, &[], 9, Time(60_000)).is_some());

@@ -7,8 +7,8 @@ use super::event::Event;
 use super::io::Io;
 use super::state::Engine;
 use super::view::{Rejection, Selection, Snapshot, Target};
-use crate::model::{BackendName, Phase, Time};
-use crate::plan::{Memory, Reason, ServerReport};
+use crate::model::{BackendName, Time};
+use crate::plan::{Memory, Reason, ServerReport, Steering};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Order {
@@ -43,13 +43,16 @@ impl Engine {
         let snapshot = self.snapshot(now);
         let state = |engine: &Self| engine.backends.values().map(|backend| backend.memory.orders()).collect::<Vec<_>>();
         let before = state(self);
+        let mut warnings: Vec<String> = Vec::new();
         let message = match order {
             Order::Pause(backend, paused) => self.pause(backend.as_ref(), *paused, &snapshot)?,
             _ if !snapshot.is_connected() => return Err(Rejection::NotNow(snapshot.socket_error.unwrap_or_default())),
             Order::Drain { targets, force } => self.drain(&snapshot, targets, *force, now)?,
             Order::Undrain { targets } => self.undrain(&snapshot, targets, now)?,
-            Order::Promote(backend) => self.steer(backend, &snapshot, |memory| memory.promote(now))?,
-            Order::RollBack(backend) => self.steer(backend, &snapshot, |memory| memory.roll_back(now))?,
+            Order::Promote(backend) => self.steer(backend, &snapshot, &mut warnings, |memory| memory.promote(now))?,
+            Order::RollBack(backend) => {
+                self.steer(backend, &snapshot, &mut warnings, |memory| memory.roll_back(now))?
+            }
         };
         let changed = state(self) != before;
         if changed {
@@ -60,7 +63,8 @@ impl Engine {
         }
         self.store.rewrite(self.backends.values().map(ManagedBackend::current), io);
         self.pass_over_all(io).await;
-        Ok(Outcome { changed, message, warnings: self.store.fault.clone().into_iter().collect() })
+        warnings.extend(self.store.fault.clone());
+        Ok(Outcome { changed, message, warnings })
     }
 
     async fn pass_over_all(&mut self, io: &mut impl Io) {
@@ -102,7 +106,7 @@ impl Engine {
     fn undrain(&mut self, snapshot: &Snapshot, targets: &[Target], now: Time) -> Result<String, Rejection> {
         let selections = movable(snapshot, targets)?;
         self.for_each_server(&selections, |memory, server| {
-            if server.drained || server.phase == Phase::Manual {
+            if server.drained || server.is_set_by_others || server.promise.binds() {
                 memory.undrain(server.record, now);
             }
         });
@@ -121,14 +125,26 @@ impl Engine {
         &mut self,
         backend: &BackendName,
         snapshot: &Snapshot,
-        decide: impl FnOnce(&mut Memory) -> Result<String, String>,
+        warnings: &mut Vec<String>,
+        decide: impl FnOnce(&mut Memory) -> Result<Steering, String>,
     ) -> Result<String, Rejection> {
         snapshot.require(backend)?;
         let Some(mut managed) = self.backends.get_mut(backend).filter(|managed| !managed.memory.state.paused) else {
             return Err(paused(backend));
         };
         let said = |text: String| format!("{backend}: {text}");
-        decide(&mut managed.memory).map(said).map_err(|why| Rejection::Impossible(said(why)))
+        let Steering { message, released } =
+            decide(&mut managed.memory).map_err(|why| Rejection::Impossible(said(why)))?;
+        let servers = managed.report.iter().flat_map(|report| &report.servers);
+        let names: Vec<String> =
+            servers.filter(|it| released.contains(&it.record)).map(|it| it.shown_in(backend)).collect();
+        if !names.is_empty() {
+            let names = names.join(", ");
+            warnings.push(format!(
+                "this takes back the yes of `wait --drained` for {names}; make sure that nothing stops them"
+            ));
+        }
+        Ok(said(message))
     }
 }
 

@@ -41,6 +41,7 @@ pub struct Engine {
     pub(super) files_checked_at: Time,
     /// `socket` is the master socket.
     pub(super) through_master: bool,
+    pub(super) watches_haproxy_cfg: bool,
     pub(super) old_workers: Inquiry,
     /// The backends with a drain that lacks only their answer.
     pub(super) waiting_for_old_workers: BTreeSet<BackendName>,
@@ -82,6 +83,7 @@ impl Engine {
             pending_reload_files: BTreeMap::new(),
             files_checked_at: Time(0),
             through_master: false,
+            watches_haproxy_cfg: false,
             old_workers: Inquiry::new(),
             waiting_for_old_workers: BTreeSet::new(),
             census: Census::default(),
@@ -191,15 +193,25 @@ impl Engine {
         });
     }
 
-    /// HAProxy's master has begun a reload.
+    /// A reload has begun, or may have.
     pub fn expect_reload(&mut self, now: Time) {
         self.contact.expect_reload(now);
+        if self.is_in_motion() {
+            self.backends.change_all(|backend| {
+                if backend.report.as_ref().is_some_and(|report| report.oldest_drain.is_some()) {
+                    backend.due_at = backend.due_at.min(now);
+                }
+            });
+        }
     }
 
     /// The question to put next, if there is one. Whoever takes it owes [`Self::hear_old_workers`] the answer.
     pub fn ask_about_old_workers(&mut self, now: Time) -> Option<Question> {
-        let current = self.contact.process()?.pid;
-        self.old_workers.take_question(current, &self.store.overall().earlier_pids, self.looked_ticket, now)
+        let current = self.contact.process()?;
+        let earlier = &self.store.overall().earlier_pids;
+        let mut question = self.old_workers.take_question(current.pid, earlier, self.looked_ticket, now)?;
+        question.closes_after_response = current.version.release >= (2, 4) && self.declarations.closes_idle_connections;
+        Some(question)
     }
 
     pub fn hear_old_workers(&mut self, question: &Question, answer: Answer, now: Time) {
@@ -207,7 +219,10 @@ impl Engine {
         self.store.note_overall(|overall| match workers {
             OldWorkers::Gone => overall.earlier_pids.clear(),
             OldWorkers::Running(pids) => overall.earlier_pids.clone_from(pids),
-            OldWorkers::Holding(_) | OldWorkers::Unseen | OldWorkers::Unreachable(_) => {}
+            OldWorkers::Holding(_)
+            | OldWorkers::Starting(_)
+            | OldWorkers::Unseen { .. }
+            | OldWorkers::Unreachable(_) => {}
         });
         for name in std::mem::take(&mut self.waiting_for_old_workers) {
             if let Some(mut backend) = self.backends.get_mut(&name) {
@@ -251,7 +266,8 @@ impl Engine {
     pub(super) fn fears_unseen_reload(&self) -> bool {
         let sums = self.backends.sums();
         let slots_kept = sums.of_slots == 0 || self.config.server_state_file.is_some();
-        !self.has_master() && (sums.exposed > 0 || !slots_kept || self.files.fault.is_some())
+        let is_announced = self.has_master() || self.watches_haproxy_cfg;
+        !is_announced && (sums.exposed > 0 || !slots_kept || self.files.fault.is_some())
     }
 
     /// Whether anything is under way that a peer's answer could move on.
@@ -332,6 +348,7 @@ impl Engine {
             unmanaged: self.unmanaged.clone(),
             declarations: self.declarations.clone(),
             ready: self.ready,
+            keeps_reload_files: self.files.are_kept(),
             files_error: self.files.fault.clone(),
             state_error: self.store.fault.clone(),
             fleet: self.fleet.clone(),

@@ -45,9 +45,10 @@ pub struct Loads(BTreeMap<BackendName, HashMap<ServerName, Load, RandomState>>);
 
 impl Loads {
     pub fn add(&mut self, row: StatRow) {
-        let StatRow { backend, server, connections, counters, verified, seconds_since_request, .. } = row;
+        let StatRow { backend, server, connections, counters, verified, throttle, seconds_since_request, .. } = row;
         let activity = counters.requests;
-        let load = Load { connections, activity, seconds_since_request, counters, verified, ..Load::default() };
+        let load =
+            Load { connections, activity, seconds_since_request, counters, verified, throttle, ..Load::default() };
         self.0.entry(backend).or_default().extend(server.map(|server| (server, load)));
     }
 

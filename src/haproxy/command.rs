@@ -13,7 +13,7 @@ use nom::{IResult, Parser};
 
 use super::entries::TableKey;
 use super::table::first_line;
-use crate::model::{Address, Admin, BackendName, Label, ServerName, Weight};
+use crate::model::{Address, Admin, BackendName, Health, Label, ServerName, Weight};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ServerPath {
@@ -138,7 +138,7 @@ pub enum Command {
     AskTable(TableName),
     SetWeight(ServerPath, u16),
     SetState(ServerPath, Admin),
-    SetHealth(ServerPath, bool),
+    SetHealth(ServerPath, Health),
     SetAddress(ServerPath, SocketAddr),
     SetMaxconn(ServerPath, u32),
     SwitchCheck(ServerPath, bool),
@@ -181,7 +181,7 @@ impl fmt::Display for Command {
             Self::AskTable(table) => write!(f, "show table {} data.server_id", table.0),
             Self::SetWeight(target, weight) => write!(f, "set server {target} weight {weight}"),
             Self::SetState(target, admin) => write!(f, "set server {target} state {admin}"),
-            Self::SetHealth(target, up) => write!(f, "set server {target} health {}", if *up { "up" } else { "down" }),
+            Self::SetHealth(target, health) => write!(f, "set server {target} health {health}"),
             Self::SetAddress(target, to) => write!(f, "set server {target} addr {} port {}", to.ip(), to.port()),
             Self::SwitchCheck(target, on) => write!(f, "{} health {target}", switch(on)),
             Self::SwitchAgentCheck(target, on) => write!(f, "{} agent {target}", switch(on)),

@@ -90,7 +90,12 @@ impl<'a> StateLine<'a> {
         if server.disabled_in_config && setting.admin != Admin::Maint && loader.warnings == StartWarnings::Fatal {
             return None;
         }
-        let follows_dns = server.srv_record.is_some() || declared.is_some_and(|declared| declared.has_resolvers);
+        // On 2.2 a server that gets its SRV target from the file, and not its address, is never resolved again.
+        let forgets_address = declared.is_some_and(|declared| declared.forgets_address);
+        if server.srv_record.is_some() && forgets_address && loader.version.release < (2, 6) {
+            return None;
+        }
+        let follows_dns = server.filled_by_dns || declared.is_some_and(|declared| declared.has_resolvers);
         let keeps_traffic_right = setting.admin != as_configured.admin
             || (setting.weight == 0) != (as_configured.weight == 0)
             || op_state != OpState::Running

@@ -42,6 +42,8 @@ pub struct Info {
     pub stopping: bool,
     /// `nbproc`: each process has its own servers.
     pub processes: u32,
+    /// The connections of its frontends.
+    pub clients: u64,
 }
 
 impl Info {
@@ -71,6 +73,7 @@ pub fn parse_info(reply: &[u8]) -> Result<Info, ParseError> {
         uptime: Duration::from_secs(value(need("Uptime_sec")?, "an uptime")?),
         stopping: find("Stopping").is_some_and(|flag| flag != "0"),
         processes: find("Nbproc").map_or(Ok(1), |count| value(count, "a number of processes"))?,
+        clients: find("CurrConns").map_or(Ok(0), |count| value(count, "a number of connections"))?,
     })
 }
 
@@ -127,7 +130,8 @@ mod tests {
     fn an_old_release_that_shows_an_uptime_of_one_second_may_have_just_started() {
         let least = |release| {
             let version = Version { release, text: "".into() };
-            Info { version, pid: 1, uptime: Duration::from_secs(1), stopping: false, processes: 1 }.least_uptime()
+            Info { version, pid: 1, uptime: Duration::from_secs(1), stopping: false, processes: 1, clients: 0 }
+                .least_uptime()
         };
         assert_eq!([least((2, 2)), least((2, 6))], [Duration::ZERO, Duration::from_secs(1)]);
     }

@@ -10,20 +10,23 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::spawn_blocking;
 
 use super::error::LONGEST_REPLY;
+use super::sessions::{Clients, OldLoad, parse_clients, parse_sessions};
 use super::table::text;
-use super::{Level, ParseError, ServerPath, Socket, SocketError, parse_servers, parse_stat};
+use super::{Level, ParseError, ServerPath, Socket, SocketError, StatRow, parse_info, parse_servers, parse_stat};
 use crate::model::{Address, BackendName};
 
 const FIRST_READ: usize = 16 << 10;
 pub(super) const WORKER_GONE: &[u8] = b"Can't find the target PID";
 
-/// Connections that an old worker has to a server.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OldLoad {
-    /// Its name in that worker, where a slot may have had another occupant than it has now.
-    pub target: ServerPath,
-    pub address: Option<Address>,
-    pub connections: u64,
+/// What an old worker has, and where it would send a request.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct OldWorker {
+    pub pid: u32,
+    pub loads: Vec<OldLoad>,
+    /// Its servers that are not in `maint`. 2.2 does not show them.
+    pub in_reach: Option<Vec<(ServerPath, Option<Address>)>>,
+    /// How many of its clients may still send a request.
+    pub open_clients: u64,
 }
 
 /// Its questions have no time limit: the master would keep a connection that was given up, and has room for only ten.
@@ -48,10 +51,29 @@ impl Master<'_> {
         }
     }
 
-    pub async fn load_of(self, worker: u32) -> Result<Vec<OldLoad>, SocketError> {
-        if let Some(loads) = self.ask_worker(worker, "show stat -1 4 -1", parse_loads).await?.flatten() {
-            return Ok(loads);
+    /// Its open clients are left to be counted apart, which costs more.
+    pub async fn old_worker(self, pid: u32) -> Result<OldWorker, SocketError> {
+        let rows = self.ask_worker(pid, "show stat -1 4 -1", parse_stat).await?.unwrap_or_default();
+        if rows.is_empty() {
+            return Ok(OldWorker { pid, loads: self.loads_by_sessions(pid).await?, ..OldWorker::default() });
         }
+        let (mut loads, mut in_reach) = (Vec::new(), Vec::new());
+        for StatRow { backend, server, address, connections, in_maint, .. } in rows {
+            let Some(target) = server.map(|server| ServerPath { backend, server }) else { continue };
+            loads.extend((connections > 0).then(|| OldLoad { target: target.clone(), address, connections }));
+            in_reach.extend((!in_maint).then_some((target, address)));
+        }
+        Ok(OldWorker { pid, loads, in_reach: Some(in_reach), open_clients: 0 })
+    }
+
+    /// All of an old worker's clients, and those of them that have a server.
+    pub async fn clients_of(self, worker: u32) -> Result<(u64, Clients), SocketError> {
+        let all = self.ask_worker(worker, "show info", parse_info).await?.map_or(0, |info| info.clients);
+        let tied = if all > 0 { self.ask_worker(worker, "show sess", parse_clients).await? } else { None };
+        Ok((all, tied.unwrap_or_default()))
+    }
+
+    async fn loads_by_sessions(self, worker: u32) -> Result<Vec<OldLoad>, SocketError> {
         // On 2.2 a stopping worker lists no backend, and its sessions do not say where their servers are.
         let mut loads = self.ask_worker(worker, "show sess", parse_sessions).await?.unwrap_or_default();
         let backends: BTreeSet<BackendName> = loads.iter().map(|load| load.target.backend.clone()).collect();
@@ -108,20 +130,6 @@ impl Master<'_> {
     }
 }
 
-/// Reads `show stat`. Nothing if it lists no server.
-fn parse_loads(reply: &[u8]) -> Result<Option<Vec<OldLoad>>, ParseError> {
-    let rows = parse_stat(reply)?;
-    if rows.is_empty() {
-        return Ok(None);
-    }
-    let busy = rows.into_iter().filter(|row| row.connections > 0);
-    let loads = busy.filter_map(|row| {
-        let target = ServerPath { backend: row.backend, server: row.server? };
-        Some(OldLoad { target, address: row.address, connections: row.connections })
-    });
-    Ok(Some(loads.collect()))
-}
-
 /// Reads `show proc`: the pids of all workers, the current one first.
 pub fn parse_workers(reply: &[u8]) -> Result<Vec<u32>, ParseError> {
     fn worker(line: &str) -> Option<u32> {
@@ -133,23 +141,6 @@ pub fn parse_workers(reply: &[u8]) -> Result<Vec<u32>, ParseError> {
         return Err(ParseError::new("the master's list of processes", &reply));
     }
     Ok(reply.lines().filter_map(worker).collect())
-}
-
-/// Reads `show sess`, which always lists at least the session that asked.
-pub fn parse_sessions(reply: &[u8]) -> Result<Vec<OldLoad>, ParseError> {
-    let reply = text(reply);
-    if !reply.starts_with("0x") {
-        return Err(ParseError::new("a list of sessions", &reply));
-    }
-    let target = |line: &str| {
-        let field = |key: &str| line.split(' ').find_map(|word| word.strip_prefix(key));
-        Some(ServerPath { backend: field("be=")?.parse().ok()?, server: field("srv=")?.parse().ok()? })
-    };
-    let mut counts: BTreeMap<ServerPath, u64> = BTreeMap::new();
-    for target in reply.lines().filter_map(target) {
-        *counts.entry(target).or_default() += 1;
-    }
-    Ok(counts.into_iter().map(|(target, connections)| OldLoad { target, address: None, connections }).collect())
 }
 
 #[cfg(test)]

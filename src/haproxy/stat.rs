@@ -7,7 +7,7 @@ use super::table::{Rows, count, text, value};
 use super::{ParseError, ServerPath};
 use crate::model::{Address, BackendName, Counters, Destination, Label, ServerName, SpotCheck};
 
-const COLUMNS: [&str; 24] = [
+const COLUMNS: [&str; 25] = [
     "pxname",
     "svname",
     "type",
@@ -32,6 +32,7 @@ const COLUMNS: [&str; 24] = [
     "slim",
     "lastsess",
     "weight",
+    "throttle",
 ];
 const REQUIRED: usize = 16;
 
@@ -50,6 +51,8 @@ pub struct StatRow {
     pub maxconn: Option<u32>,
     pub seconds_since_request: Option<u32>,
     pub takes_new_clients: bool,
+    pub in_maint: bool,
+    pub throttle: Option<u8>,
     pub counters: Counters,
     pub verified: bool,
     pub backup: bool,
@@ -120,6 +123,7 @@ fn stat_row(row: [&str; COLUMNS.len()]) -> Result<Option<StatRow>, ParseError> {
         maxconn,
         last_request,
         weight,
+        throttle,
     ] = row;
     // HAProxy's own proxies have names such as `<HTTPCLIENT>`, which no config can give.
     let (Ok(backend), "1" | "2") = (backend.parse::<BackendName>(), kind) else { return Ok(None) };
@@ -140,6 +144,8 @@ fn stat_row(row: [&str; COLUMNS.len()]) -> Result<Option<StatRow>, ParseError> {
         maxconn: maxconn.parse().ok().filter(|limit| *limit > 0),
         seconds_since_request: last_request.parse().ok(),
         takes_new_clients: (status.starts_with("UP") || status == "no check") && weight != "0",
+        in_maint: status.starts_with("MAINT"),
+        throttle: throttle.parse().ok(),
         connections: count(queued)?.saturating_add(count(open)?),
         counters: Counters {
             requests: count(total)?,

@@ -79,6 +79,7 @@ fn server(row: [&str; COLUMNS.len()]) -> Result<Server, ParseError> {
         // A negative offset is printed as a number of 32 bits. Ports wrap around, so its lower half means the same.
         port: value::<i64>(port, "a port")? as u16,
         srv_record: srv_record.starts_with('_').then(|| srv_record.into()),
+        filled_by_dns: false,
         shares_name: false,
         host: (host != "-" && origin != Origin::Slot).then(|| host.into()),
         setting: AdminSetting { admin: state(FORCED_MAINT, FORCED_DRAIN), weight: value(weight, "a weight")? },

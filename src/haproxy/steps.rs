@@ -31,11 +31,11 @@ fn change_commands(change: Change, target: &ServerPath) -> Vec<Command> {
     [
         change.compute_cookie.then(|| Command::ComputeCookies(target.backend.clone())),
         change.check.map(|on| Command::SwitchCheck(it(), on)),
-        change.restated_health.map(|up| Command::SetHealth(it(), up)),
+        change.restated_health.map(|health| Command::SetHealth(it(), health)),
         change.agent_check.map(|on| Command::SwitchAgentCheck(it(), on)),
         first,
         second,
-        change.health.map(|up| Command::SetHealth(it(), up)),
+        change.health.map(|health| Command::SetHealth(it(), health)),
     ]
     .into_iter()
     .flatten()

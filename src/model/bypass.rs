@@ -12,6 +12,8 @@ pub enum Bypass {
     Grace,
     Transparent,
     Dispatch(Address),
+    /// A `server-template` that DNS fills has no `init-addr last`.
+    DnsOrder,
 }
 
 impl fmt::Display for Bypass {
@@ -23,6 +25,9 @@ impl fmt::Display for Bypass {
             Self::Redir => f.write_str("`redir` sends clients past HAProxy, which cannot count them"),
             Self::Grace => f.write_str("`grace` lets an old worker send new clients to a retired server"),
             Self::Transparent => f.write_str("`option transparent` sends clients to any address that they ask for"),
+            Self::DnsOrder => f.write_str(
+                "without `init-addr last` a reload can give a drained address to another server for a moment",
+            ),
             Self::Dispatch(address) => write!(f, "`dispatch` sends new clients to {address}, which nothing drains"),
         }
     }

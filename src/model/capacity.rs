@@ -7,8 +7,10 @@ use super::text::counted;
 pub struct Capacity {
     pub demand: usize,
     pub floor: usize,
-    /// In service, and passing their checks.
+    /// In service, and passing their checks. One in `slowstart` counts by the share of its ramp.
     pub proven: usize,
+    /// How many are in `slowstart`.
+    pub ramping: usize,
     /// Wanted but unready. If they crash-loop, they keep the floor out of reach.
     pub unready: usize,
 }
@@ -17,11 +19,18 @@ impl Capacity {
     pub fn is_met(&self) -> bool {
         self.proven >= self.floor
     }
+
+    pub fn has_working_server(&self) -> bool {
+        self.proven + self.ramping > 0
+    }
 }
 
 impl fmt::Display for Capacity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.proven, self.floor) {
+            (proven, floor) if self.ramping > 0 => {
+                write!(f, "`slowstart` lets the others carry the load of only {proven} of the {floor} servers needed")?;
+            }
             (0, 0 | 1) => f.write_str("no other server is UP (without `allow_empty`, the last one stays)")?,
             (0, floor) => write!(f, "none of the {floor} servers needed is UP")?,
             (1, floor) => write!(f, "only 1 of the {floor} servers needed is UP")?,

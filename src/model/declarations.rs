@@ -11,6 +11,8 @@ pub struct Declarations {
     /// The HAProxy process that was running when the files were read.
     pub generation: u64,
     pub warnings: StartWarnings,
+    /// No proxy has `option idle-close-on-response`.
+    pub closes_idle_connections: bool,
     pub backends: BTreeMap<BackendName, DeclaredBackend>,
 }
 
@@ -44,6 +46,8 @@ pub struct Template {
 pub struct DeclaredServer {
     pub port: DeclaredPort,
     pub has_resolvers: bool,
+    /// Its `init-addr` does not begin with `last`, so a new process does not take its address from the state file.
+    pub forgets_address: bool,
     pub has_init_state: bool,
     /// Its `init-state` is `down` or `fully-down`.
     pub starts_down: bool,

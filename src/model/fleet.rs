@@ -27,6 +27,11 @@ impl<'a> Peers<'a> {
         };
         peers.iter().filter_map(|peer| peer.backend)
     }
+
+    /// The server at this address, on each peer that has it.
+    pub fn at(self, address: Option<Address>) -> impl Iterator<Item = &'a PeerServer> {
+        self.answers().filter_map(move |backend| backend.get(address?))
+    }
 }
 
 /// Another agent, as far as one backend is concerned.
@@ -69,6 +74,9 @@ pub struct PeerServer {
     pub idle_ms: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<Label>,
+    /// `wait --drained` has said yes, and that still stands.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub promised: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -22,10 +22,10 @@ pub use endpoint::{Endpoint, EndpointState, Listing, Probe, Weight};
 pub use finder::Finder;
 pub use fleet::{Peer, PeerBackend, PeerServer, PeerServerByName, Peers, RolloutState, Stage, Trial, Verdict};
 pub use phase::{Cause, Ending, Phase};
-pub use policy::{DrainChecks, MinCapacity, Mode, Percent, Policy, RolloutPolicy, Strategy};
+pub use policy::{CheckMeans, DrainChecks, MinCapacity, Mode, Percent, Policy, RolloutPolicy, Strategy};
 pub use server::{
     Admin, AdminSetting, Backend, Check, Counters, Health, Load, OldWorkersCount, Origin, Server, SlotLoss, SpotCheck,
 };
 pub use step::{Action, Change, Keep};
 pub use text::{BackendName, Label, ServerName, counted, find_cause, printable, root_cause};
-pub use time::{Time, format_duration};
+pub use time::{Boot, SystemClock, Time, format_duration};

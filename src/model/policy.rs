@@ -33,6 +33,16 @@ pub enum DrainChecks {
     Connect,
 }
 
+/// What a server's check says of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum CheckMeans {
+    /// DOWN means broken.
+    Health,
+    /// The check tells a primary from its replicas, so DOWN is normal.
+    Role,
+}
+
 /// How a new version takes over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -106,6 +116,7 @@ pub struct Policy {
     pub dead_after: Duration,
     pub remove_after: Duration,
     pub drain_checks: DrainChecks,
+    pub check_means: CheckMeans,
     pub allow_empty: bool,
     pub ignore: Vec<WildMatch>,
     pub strategy: Strategy,
@@ -130,6 +141,7 @@ impl Default for Policy {
             dead_after: Duration::from_secs(10),
             remove_after: MINUTE,
             drain_checks: DrainChecks::Haproxy,
+            check_means: CheckMeans::Health,
             allow_empty: false,
             ignore: Vec::new(),
             strategy: Strategy::Rolling,
@@ -145,6 +157,10 @@ impl Default for Policy {
 }
 
 impl Policy {
+    pub fn checks_roles(&self) -> bool {
+        self.check_means == CheckMeans::Role
+    }
+
     pub fn session_idle(&self, sticky: bool) -> Duration {
         self.session_idle.unwrap_or(if sticky { 30 * MINUTE } else { Duration::from_secs(1) })
     }

@@ -63,8 +63,18 @@ impl fmt::Display for AdminSetting {
 pub enum Health {
     Down,
     Up,
-    /// UP for its sticky clients only, as `http-check disable-on-404` makes it.
+    /// UP for its sticky clients only, as `http-check disable-on-404` makes it. A check that passes ends that.
     Stopping,
+}
+
+impl fmt::Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Down => "down",
+            Self::Up => "up",
+            Self::Stopping => "stopping",
+        })
+    }
 }
 
 /// The state of a health check or an agent check.
@@ -103,6 +113,8 @@ pub struct Load {
     pub counters: Counters,
     /// UP because its checks pass, and not merely because it has just left `maint`.
     pub verified: bool,
+    /// The percentage of its weight that `slowstart` gives it.
+    pub throttle: Option<u8>,
     pub old_workers: OldWorkersCount,
 }
 
@@ -132,6 +144,8 @@ pub struct Server {
     pub host: Option<Label>,
     /// The SRV records from which HAProxy fills it.
     pub srv_record: Option<Label>,
+    /// It is one of several that HAProxy fills from the same DNS name, so its address may move to another of them.
+    pub filled_by_dns: bool,
     /// Another server of its backend has the same name, so a command may reach either.
     pub shares_name: bool,
     pub setting: AdminSetting,
@@ -180,8 +194,16 @@ impl Server {
         self.destination().ip().is_some()
     }
 
-    /// A slot that is parked, or that has not been touched since HAProxy loaded it.
+    /// DNS has no address for it. Old releases go on showing the last one.
+    pub fn is_unresolved(&self) -> bool {
+        self.filled_by_dns && (self.ip.is_none() || (self.imposed == Admin::Maint && self.tracks.is_none()))
+    }
+
+    /// A slot that is parked, that has not been touched since HAProxy loaded it, or that DNS has not filled.
     pub fn is_empty_slot(&self) -> bool {
+        if self.filled_by_dns {
+            return self.is_unresolved();
+        }
         let untouched = self.last_check_passed.is_none() && self.setting.weight == self.configured_weight;
         let parked = |at: Address| at.socket() == Self::PARKED || (at.ip() == Self::PARKED.ip() && untouched);
         self.origin == Origin::Slot && self.setting.admin == Admin::Maint && self.address.is_none_or(parked)

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use super::{Address, Admin, AdminSetting, Weight};
+use super::{Address, Admin, AdminSetting, Health, Weight};
 
 /// One thing to do to one server. `haproxy` turns it into commands, in an order that is safe to cut anywhere.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,11 +27,11 @@ pub enum Action {
 pub struct Change {
     pub weight: Option<u16>,
     pub admin: Option<Admin>,
-    /// Forces the server UP (true) or DOWN.
-    pub health: Option<bool>,
+    /// It lasts until the server's checks say otherwise.
+    pub health: Option<Health>,
     pub check: Option<bool>,
     /// Switching its check on can put a server in its `init-state`. This is the health that it had before.
-    pub restated_health: Option<bool>,
+    pub restated_health: Option<Health>,
     pub agent_check: Option<bool>,
     /// An added server has no cookie until the backend's cookies are computed again.
     pub compute_cookie: bool,
@@ -61,7 +61,7 @@ impl fmt::Display for Action {
         let parts = [
             change.weight.map(|weight| format!("weight {weight}")),
             change.admin.map(|admin| format!("state {admin}")),
-            word(change.health, "health up", "health down"),
+            change.health.map(|health| format!("health {health}")),
             word(change.check, "check on", "check off"),
             word(change.agent_check, "agent check on", "agent check off"),
         ];

@@ -10,7 +10,7 @@ use super::facts::Facts;
 use super::report::Report;
 use super::server::life::Aim;
 use super::server::member::Member;
-use super::server::record::Record;
+use super::server::record::{Record, RecordId};
 use super::server::step::Step;
 use crate::model::{Action, Admin, EndpointState, Listing, Server, ServerName, SpotCheck};
 
@@ -52,7 +52,7 @@ pub fn early_drains(facts: &Facts<'_>, memory: &Memory) -> Option<EarlyDrains> {
     }
 
     let mut drains: Vec<Drain> = Vec::new();
-    for step in steps {
+    for step in steps.into_iter().filter(|step| step.record != RecordId::NONE) {
         let index = roster.members.binary_search_by_key(&step.record, |member| member.record.id).ok()?;
         let member = roster.members.get(index)?;
         if member.in_service() && !member.target.in_service() {

@@ -14,6 +14,7 @@ mod tests;
 mod warning;
 
 pub use backend::memory::Memory;
+pub use backend::orders::Steering;
 pub use backend::rollout::RolloutReport;
 pub use backend::state::BackendState;
 pub use backend::tally::rate;
@@ -28,7 +29,7 @@ pub use server::step::Step;
 pub use warning::Warning;
 
 use backend::roster::Roster;
-use backend::{capacity, choose, placement, rollout};
+use backend::{capacity, choose, dns_slots, placement, rollout};
 use server::step;
 use server::weight::Weights;
 
@@ -63,5 +64,7 @@ fn decide(facts: &Facts<'_>, roster: &mut Roster<'_>) -> (Capacity, Vec<Step>) {
     let weights = Weights::new(facts, roster.state.fixed_weights);
     choose::aims(facts, roster, capacity, &weights, shift);
     placement::assign(facts, roster, &weights);
-    (capacity, step::derive(facts, &mut roster.members))
+    let mut steps = step::derive(facts, &mut roster.members);
+    steps.extend(dns_slots::reopen(facts, &roster.members));
+    (capacity, steps)
 }

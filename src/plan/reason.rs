@@ -20,6 +20,7 @@ pub enum Reason {
     Serving,
     Unproven,
     Failing,
+    LacksRole,
     Tuned(Weight),
     Canary(u8),
     /// With no cause, it belongs to a version that is not live yet.
@@ -38,6 +39,8 @@ pub enum Reason {
     },
     Removing,
     Manual(AdminSetting),
+    Withdrawn(AdminSetting),
+    DroppedByDns,
     Deleted,
     Backup,
     Ignored,
@@ -83,6 +86,7 @@ impl fmt::Display for Reason {
             Self::Serving => f.write_str("ready and proven"),
             Self::Unproven => f.write_str("found in service, and has not passed a check yet"),
             Self::Failing => f.write_str("ready, but DOWN in HAProxy"),
+            Self::LacksRole => f.write_str("DOWN while it lacks this role, and ready to take it"),
             Self::Tuned(weight) => write!(f, "ready and proven, at a weight of {weight} that was set by hand"),
             Self::Canary(share) => write!(f, "canary: its version takes {share}% of new clients"),
             Self::Held { empty: true, .. } => {
@@ -97,6 +101,10 @@ impl fmt::Display for Reason {
             Self::Manual(setting) => {
                 write!(f, "set to {setting} by someone else; set it back, or use `drainward undrain`")
             }
+            Self::Withdrawn(setting) => {
+                write!(f, "set to {setting} by its agent check, which may bring it back until `drainward drain`")
+            }
+            Self::DroppedByDns => f.write_str("DNS no longer has its address"),
             Self::Deleted => f.write_str("deleted by someone else; `drainward undrain` brings it back"),
             Self::Backup => f.write_str("a backup server, left alone"),
             Self::Ignored => f.write_str("matches `ignore`, left alone"),

@@ -36,6 +36,7 @@ fn server(name: &str, id: u32) -> Server {
         port: 80,
         host: None,
         srv_record: None,
+        filled_by_dns: false,
         shares_name: false,
         setting: SERVING,
         imposed: Admin::Ready,

@@ -21,9 +21,37 @@ pub enum Warning {
     EmptyAnswer,
     /// How many, and the first of them.
     Overdue(usize, Option<Address>),
+    /// It has had a server in service, and none takes new clients now.
+    Empty,
+    Takeover {
+        by: Label,
+        live: Label,
+    },
+    Blocked(Blocker),
+}
+
+/// A wait that time alone does not end. A server is given as a person would name it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Blocker {
+    Paused,
+    Floor(Label),
+    NextVersion(Label),
+    Manual(Label),
+    Promised(Label),
+    Lingering(Label),
+    SilentPeer(Label),
 }
 
 impl Warning {
+    /// A deploy cannot go on until a person acts.
+    pub fn blocks(&self) -> bool {
+        use Warning::{AddingCrashesHaproxy, Blocked, CannotAdd, EmptyAnswer, NoSlots, OutOfSlots, PlainBesideTls};
+        matches!(
+            self,
+            Blocked(_) | OutOfSlots(_) | NoSlots | CannotAdd | AddingCrashesHaproxy | PlainBesideTls | EmptyAnswer
+        )
+    }
+
     /// It is the same warning as `earlier`, though its counts may differ.
     pub fn repeats(&self, earlier: &Self) -> bool {
         match (self, earlier) {
@@ -89,6 +117,45 @@ impl fmt::Display for Warning {
             Self::Overdue(count, first) => {
                 write!(f, "{} not proven within join_timeout, and no longer waited for", counted(*count, "endpoint"))?;
                 first.map_or(Ok(()), |first| write!(f, "; the status says what {first} lacks"))
+            }
+            Self::Empty => f.write_str("no server takes new clients, so their requests fail; the status says what each lacks"),
+            Self::Takeover { by, live } => write!(
+                f,
+                "{by} has taken over, since no server of {live} works; repair {live}, or make {by} live with \
+                 `drainward promote` or `drainward rollback`"
+            ),
+            Self::Blocked(blocker) => blocker.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Blocker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Paused => f.write_str("servers wait to come or go while it is paused; run `drainward resume`"),
+            Self::Floor(server) => write!(
+                f,
+                "{server} cannot leave, since the floor is not met and no server is on its way; bring one up, or run \
+                 `drainward drain --force {server}`"
+            ),
+            Self::NextVersion(version) => write!(
+                f,
+                "{version} has been below its floor for join_timeout; bring its servers up, or run `drainward rollback`"
+            ),
+            Self::Manual(server) => {
+                write!(f, "{server} should leave, but a person has set it by hand; run `drainward drain {server}`")
+            }
+            Self::Promised(server) => write!(
+                f,
+                "{server} is wanted, but stays out since `wait --drained` has said yes; if it still runs, run \
+                 `drainward undrain {server}`"
+            ),
+            Self::Lingering(server) => write!(
+                f,
+                "{server} still has connections after drain_timeout; close them, or set `kill_at_timeout = true`"
+            ),
+            Self::SilentPeer(peer) => {
+                write!(f, "a drain waits for peer {peer}, which cannot be asked; start it, or set `peer_timeout`")
             }
         }
     }

@@ -36,6 +36,7 @@ pub fn socket(bytes: &[u8]) {
         assert_plain(haproxy::parse_stat(reply).err());
         assert_plain(haproxy::parse_workers(reply).err());
         assert_plain(haproxy::parse_sessions(reply).err());
+        assert_plain(haproxy::parse_clients(reply).err());
         let _ = (haproxy::parse_level(reply), haproxy::stores_server_ids(reply), change.judge(reply));
         // A table's name goes back to HAProxy in a command.
         for table in haproxy::parse_tables(reply) {

@@ -29,7 +29,7 @@ pub fn replicas<const N: usize>(plan: impl Fn() -> Plan, agent_keys: &str) -> [L
     addresses.map(|address| replica(plan(), address, &keys))
 }
 
-fn replica(plan: Plan, address: SocketAddr, agent_keys: &str) -> Lab {
+pub fn replica(plan: Plan, address: SocketAddr, agent_keys: &str) -> Lab {
     let mut lab = plan.before_the_agent();
     lab.agent = Agent::setup(&lab.haproxy).listen_on(address).agent_key(agent_keys).stopped(&lab.table);
     lab

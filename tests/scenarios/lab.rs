@@ -258,6 +258,18 @@ impl Lab {
         format!("web/{}", self.row(app).name())
     }
 
+    #[track_caller]
+    pub fn until_warned(&self, text: &str) {
+        self.agent.until_status(&format!("a warning says {text:?}"), |status| {
+            status.backend("web")["warnings"].to_string().contains(text)
+        });
+    }
+
+    #[track_caller]
+    pub fn until_no_warning(&self) {
+        self.agent.until_status("no warning is left", |status| status.backend("web")["warnings"][0].is_null());
+    }
+
     pub fn settings(&self) -> Vec<String> {
         settings(&self.haproxy, "web")
     }

@@ -1,10 +1,13 @@
 //! The drainward binary beside real HAProxy, judged by what clients see.
 
 mod addresses;
+mod agent_checks;
 mod bad_peers;
 mod bad_socket;
 mod bad_sources;
+mod blocked;
 mod by_hand;
+mod clocks;
 mod commands;
 mod crashes;
 mod deploy;
@@ -23,15 +26,22 @@ mod metrics;
 mod mistakes;
 mod misuse;
 mod operator;
+mod postgres;
 mod processes;
+mod promises;
 mod queues;
+mod ramps;
+mod relisting;
 mod reloads;
 mod replicas;
 mod rig;
+mod roles;
 mod rollouts;
 mod runtime_backends;
+mod soak;
 mod state_file;
 mod stickiness;
+mod takeover;
 mod upgrades;
 mod waiting;
 mod warnings;

@@ -12,12 +12,12 @@ pub fn metric(agent: &Agent, series: &str) -> Option<f64> {
 }
 
 #[track_caller]
-fn until_metric(lab: &Lab, series: &str, wanted: impl Fn(f64) -> bool) {
+pub fn until_metric(lab: &Lab, series: &str, wanted: impl Fn(f64) -> bool) {
     until(&format!("{series} has the expected value"), || metric(&lab.agent, series).is_some_and(&wanted));
 }
 
 #[track_caller]
-fn until_web_has(lab: &Lab, values: &[(&str, u32)]) {
+pub fn until_web_has(lab: &Lab, values: &[(&str, u32)]) {
     for &(name, value) in values {
         let series = match name.split_once(':') {
             Some((name, phase)) => format!("{name}{{backend=\"web\",phase=\"{phase}\"}}"),

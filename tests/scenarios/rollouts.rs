@@ -35,7 +35,7 @@ pub fn with_strategy(plan: Plan, strategy: &str, rollout: &str) -> Plan {
 }
 
 /// `old` is live as v1, and `new` has just been listed beside it as v2.
-fn rolling_out(plan: Plan, strategy: &str, rollout: &str, old: &[App], new: &[App]) -> Lab {
+pub fn rolling_out(plan: Plan, strategy: &str, rollout: &str, old: &[App], new: &[App]) -> Lab {
     let mut lab = with_strategy(plan, strategy, rollout).before_the_agent();
     lab.publish(of_version(old, "v1", ready));
     lab.agent.start();

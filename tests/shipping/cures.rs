@@ -38,6 +38,7 @@ struct Case {
     cured: (&'static str, &'static str),
 }
 
+const ROLES: &str = "check_means = \"role\"";
 const IGNORE_ALL: &str = "ignore = [\"*\"]";
 
 const CASES: &[Case] = &[
@@ -172,26 +173,26 @@ const CASES: &[Case] = &[
     Case {
         releases: ALL,
         flawed: ("server-template web 4 app.invalid:80 check resolvers dns init-addr none", ""),
-        finding: "error dns-template",
+        finding: "warning dns-template",
         at: "app.invalid",
-        advice: "`ignore = [\"web*\"]`",
-        cured: ("server-template web 4 app.invalid:80 check resolvers dns init-addr none", "ignore = [\"web*\"]"),
+        advice: "put `last,` before",
+        cured: ("server-template web 4 app.invalid:80 check resolvers dns init-addr last,none", ""),
     },
     Case {
         releases: ALL,
         flawed: ("option httpchk GET /primary\nTWO", ""),
         finding: "warning role-check",
         at: "/primary",
-        advice: IGNORE_ALL,
-        cured: ("option httpchk GET /primary\nTWO", IGNORE_ALL),
+        advice: ROLES,
+        cured: ("option httpchk GET /primary\ndefault-server port 8008 on-marked-down shutdown-sessions\nTWO", ROLES),
     },
     Case {
         releases: ALL,
         flawed: ("option tcp-check\ntcp-check expect string role:master\nTWO", ""),
         finding: "warning role-check",
         at: "role:master",
-        advice: IGNORE_ALL,
-        cured: ("option tcp-check\ntcp-check expect string role:master\nTWO", IGNORE_ALL),
+        advice: ROLES,
+        cured: ("option tcp-check\ntcp-check expect string role:master\nTWO", ROLES),
     },
     Case {
         releases: before(3, 5),
@@ -251,11 +252,11 @@ const CASES: &[Case] = &[
     },
     Case {
         releases: ALL,
-        flawed: ("default-server slowstart 10s\nSLOTS maxconn 10", "SOURCE"),
+        flawed: ("balance static-rr\ndefault-server slowstart 10s\nSLOTS maxconn 10", "SOURCE"),
         finding: "warning slowstart",
         at: "slowstart 10s",
         advice: "remove `slowstart`",
-        cured: ("SLOTS maxconn 10", "SOURCE"),
+        cured: ("balance static-rr\nSLOTS maxconn 10", "SOURCE"),
     },
     Case {
         releases: ALL,

@@ -1,18 +1,19 @@
 //! Drives the real engine as `drainward run` does, and stands in for its sources, probes, peers and API.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use drainward::internals::api::{self, Goal, Question};
 use drainward::internals::engine::{Engine, Fleet, Loaded, OldWorkers, Order, PeerView, Snapshot, load_state};
-use drainward::internals::haproxy::{OldLoad, ServerPath};
-use drainward::internals::model::{BackendName, Endpoint, Listing, Time, Weight};
+use drainward::internals::haproxy::{OldLoad, OldWorker, ServerPath};
+use drainward::internals::model::{BackendName, Endpoint, Listing, SystemClock, Time, Weight};
 use drainward::internals::source::{self, News, SourceError};
 use futures_util::FutureExt;
 
+use crate::haproxy::{Server, State, Worker};
 use crate::story::*;
 use crate::wire::Wire;
-use crate::world::{Answer, Source, World};
+use crate::world::{Answer, Replica, Source, World};
 
 pub struct Agent {
     engine: Engine,
@@ -40,8 +41,13 @@ pub fn listing(answer: &Answer, setup: &Setup) -> Listing {
 }
 
 impl World {
-    pub fn time(&self) -> Time {
-        Time(1_800_000_000_000 + self.now)
+    /// By the clock of this replica's agent.
+    pub fn time(&self, lb: Lb) -> Time {
+        self.time_ahead_by(self.replicas[lb].agent_ahead_ms)
+    }
+
+    fn time_ahead_by(&self, ms: i64) -> Time {
+        Time((1_800_000_000_000 + self.now).strict_add_signed(ms))
     }
 
     /// Returns for each app whether this agent has just said that it is drained.
@@ -49,7 +55,7 @@ impl World {
         let Some(mut agent) = self.replicas[lb].agent.take().or_else(|| self.start_agent(lb)) else {
             return [false; APPS];
         };
-        let now = self.time();
+        let now = self.time(lb);
         if std::mem::take(&mut agent.reloading) {
             agent.engine.expect_reload(now);
         }
@@ -75,7 +81,11 @@ impl World {
         if self.now < self.replicas[lb].agent_back_at {
             return None;
         }
-        let saved = self.replicas[lb].state.as_deref().map_or_else(Loaded::default, load_state);
+        let mut saved = self.replicas[lb].state.as_deref().map_or_else(Loaded::default, load_state);
+        let wall = self.time_ahead_by(self.replicas[lb].wall_ahead_ms);
+        let start =
+            saved.resume_clock(&SystemClock { wall, boot: Some(("boot".into(), Duration::from_millis(self.now))) });
+        self.replicas[lb].agent_ahead_ms = start.0.cast_signed() - self.time_ahead_by(0).0.cast_signed();
         self.note(|| format!("lb{lb} agent starts"));
         let config = Arc::new(self.setup.agent_config(self.replicas[lb].edits));
         let answer = saved.backends.get("web").and_then(|web| web.answer.as_ref());
@@ -84,12 +94,12 @@ impl World {
         // Its first pass does not wait for the peers.
         let replica = &mut self.replicas[lb];
         replica.peers_delayed_until = replica.peers_delayed_until.max(self.now + 1);
-        let mut engine = Engine::new(config, saved, self.time());
-        Some(Agent { snapshot: engine.snapshot(self.time()), engine, heard: None, ticket: 0, reloading: false })
+        let mut engine = Engine::new(config, saved, self.time(lb));
+        Some(Agent { snapshot: engine.snapshot(self.time(lb)), engine, heard: None, ticket: 0, reloading: false })
     }
 
     pub fn reconfigure(&mut self, lb: Lb, edit: Edit) {
-        let has_new_source = edit == Edit::Source && self.setup.way != Way::Sourceless;
+        let has_new_source = edit == Edit::Source && self.setup.has_source();
         let replica = &mut self.replicas[lb];
         if has_new_source {
             replica.edits.source += 1;
@@ -111,7 +121,7 @@ impl World {
 
     fn tell_source(&mut self, lb: Lb, agent: &mut Agent) {
         let answer = match self.replicas[lb].source {
-            _ if self.setup.way == Way::Sourceless => return,
+            _ if !self.setup.has_source() => return,
             Source::Truthful => Some(self.answer()),
             Source::Empty => Some([None; APPS]),
             Source::Down => None,
@@ -124,7 +134,7 @@ impl World {
             error: answer.is_none().then(|| SourceError::new("down")),
             confirmed: answer.is_some(),
         };
-        agent.engine.hear(&web(), news, self.time());
+        agent.engine.hear(&web(), news, self.time(lb));
         answer.into_iter().for_each(|answer| self.replicas[lb].witness.told(answer));
     }
 
@@ -134,15 +144,15 @@ impl World {
             let app = app_at(address.socket());
             let connects = app.is_none_or(|app| self.apps[app].listens);
             app.into_iter().for_each(|app| self.replicas[lb].witness.probed(app, connects, self.now));
-            agent.engine.hear_probe(&web(), address, &probe, connects, self.time());
+            agent.engine.hear_probe(&web(), address, &probe, connects, self.time(lb));
         }
     }
 
     fn tell_old_workers(&mut self, lb: Lb, agent: &mut Agent) {
-        if let Some(question) = agent.engine.ask_about_old_workers(self.time()) {
+        if let Some(question) = agent.engine.ask_about_old_workers(self.time(lb)) {
             let is_current = self.replicas[lb].worker.as_ref().is_some_and(|worker| worker.pid == question.current);
             let workers = if is_current { self.old_workers(lb) } else { OldWorkers::Unreachable("reloading".into()) };
-            agent.engine.hear_old_workers(&question, workers.into(), self.time());
+            agent.engine.hear_old_workers(&question, workers.into(), self.time(lb));
             if is_current {
                 self.after_old_workers(lb);
             }
@@ -150,36 +160,30 @@ impl World {
     }
 
     fn old_workers(&self, lb: Lb) -> OldWorkers {
-        let master_socket = self.setup.master_socket;
-        let old = &self.replicas[lb].old_workers;
-        let loads = old.iter().flat_map(|worker| &worker.servers).flat_map(|server| {
-            let rows = [("web", server.traffic), ("api", server.tracker.unwrap_or_default())];
-            rows.into_iter().filter(|(_, traffic)| traffic.open > 0).map(|(backend, traffic)| OldLoad {
-                target: ServerPath { backend: backend.parse().unwrap(), server: server.name.parse().unwrap() },
-                address: server.address.to_string().parse().ok(),
-                connections: traffic.open + traffic.queued,
-            })
-        });
-        match master_socket {
-            _ if old.is_empty() => OldWorkers::Gone,
-            true => OldWorkers::Holding(loads.collect()),
-            false => OldWorkers::Running(old.iter().map(|worker| worker.pid).collect()),
+        let Replica { old_workers, successor, .. } = &self.replicas[lb];
+        match (self.setup.master_socket, successor) {
+            (true, Some(_)) => OldWorkers::Unreachable("reloading".into()),
+            (false, Some(successor)) => OldWorkers::Starting(successor.pid),
+            _ if old_workers.is_empty() => OldWorkers::Gone,
+            (true, None) => OldWorkers::Holding(old_workers.iter().map(as_the_master_shows).collect()),
+            (false, None) => OldWorkers::Running(old_workers.iter().map(|worker| worker.pid).collect()),
         }
     }
 
     fn fleet(&self, lb: Lb) -> Fleet {
         let others = self.replicas.iter().enumerate().filter(|(other, _)| *other != lb);
         let peers = others.map(|(other, replica)| {
-            let backends = replica.agent.as_ref().and_then(|agent| api::peer_backends(&agent.snapshot, self.time()));
+            let backends =
+                replica.agent.as_ref().and_then(|agent| api::peer_backends(&agent.snapshot, self.time(other)));
             let answer = backends.map(Arc::new).ok_or_else(|| "silent".into());
-            PeerView { name: format!("lb{other}").into(), answer, asked_at: self.time(), given_up: false }
+            PeerView { name: format!("lb{other}").into(), answer, asked_at: self.time(lb), given_up: false }
         });
         Fleet { asked: true, peers: peers.collect() }
     }
 
     fn publish(&mut self, lb: Lb, mut agent: Agent) {
         self.tell_old_workers(lb, &mut agent);
-        let snapshot = agent.engine.snapshot(self.time());
+        let snapshot = agent.engine.snapshot(self.time(lb));
         agent.engine.take_events();
         if self.trace.is_some() && describe(&snapshot) != describe(&agent.snapshot) {
             self.note(|| format!("lb{lb} thinks: {}", describe(&snapshot)));
@@ -196,7 +200,20 @@ impl World {
             return false;
         }
         let targets = vec![address(app).to_string().parse().unwrap()];
-        let yes = api::judge(snapshot, &Question { goal: Goal::Drained, targets, must_exist: false }).unwrap().done;
+        let question = Question { goal: Goal::Drained, targets, must_exist: false };
+        let mut answer = api::judge(snapshot, &question).unwrap();
+        if !answer.unpromised.is_empty() {
+            let mut agent = self.replicas[lb].agent.take().unwrap();
+            let seen = &mut self.replicas[lb].witness.apps[app];
+            // A yes for a server that is not listed as ready ends by itself when it is.
+            (seen.was_asked_for, seen.may_hold_yes) = (true, seen.ready_since.is_some());
+            if agent.engine.promise(&answer.unpromised, &mut Wire::new(self, lb)).now_or_never().is_none() {
+                return false;
+            }
+            self.publish(lb, agent);
+            answer = api::judge(&self.replicas[lb].agent.as_ref().unwrap().snapshot, &question).unwrap();
+        }
+        let yes = answer.done && answer.unpromised.is_empty();
         if yes {
             self.after_yes(lb, app);
         }
@@ -206,11 +223,29 @@ impl World {
     pub fn order(&mut self, lb: Lb, order: Order, event: Event) {
         let Some(mut agent) = self.replicas[lb].agent.take() else { return };
         let before = self.replicas[lb].witness.before_order(event);
+        self.before_steering(event);
         let Some(outcome) = agent.engine.take_order(&order, &mut Wire::new(self, lb)).now_or_never() else { return };
         self.replicas[lb].witness.after_order(event, outcome.is_ok(), before);
         self.note(|| format!("lb{lb} answers: {:?}", outcome.map(|outcome| outcome.message)));
         self.publish(lb, agent);
     }
+}
+
+fn as_the_master_shows(worker: &Worker) -> OldWorker {
+    let path =
+        |backend: &str, it: &Server| ServerPath { backend: backend.parse().unwrap(), server: it.name.parse().unwrap() };
+    let address = |server: &Server| server.address.to_string().parse().ok();
+    let loads = worker.servers.iter().flat_map(|server| {
+        let rows = [("web", server.traffic), ("api", server.tracker.unwrap_or_default())];
+        rows.into_iter().filter(|(_, traffic)| traffic.open > 0).map(move |(backend, traffic)| OldLoad {
+            target: path(backend, server),
+            address: address(server),
+            connections: traffic.open + traffic.queued,
+        })
+    });
+    let in_reach = worker.servers.iter().filter(|it| it.state != State::Maint).map(|it| (path("web", it), address(it)));
+    let in_reach = (worker.release > (2, 2)).then(|| in_reach.collect());
+    OldWorker { pid: worker.pid, loads: loads.collect(), in_reach, open_clients: worker.idle_clients }
 }
 
 /// For the trace alone. No guarantee is judged by what an agent believes.

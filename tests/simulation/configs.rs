@@ -21,7 +21,9 @@ impl Setup {
     fn server_options(&self) -> String {
         let check = if self.checks { "check " } else { "" };
         let maxconn = if self.queues { "maxconn 1 " } else { "" };
-        format!("{check}{maxconn}weight {WEIGHT}")
+        let ramp = if self.ramps { "slowstart 1s " } else { "" };
+        let agent_check = if self.agent_checks { "agent-check " } else { "" };
+        format!("{check}{maxconn}{ramp}{agent_check}weight {WEIGHT}")
     }
 
     pub fn has_backend_file(&self) -> bool {
@@ -41,6 +43,9 @@ impl Setup {
         }
         if self.bystanders {
             section += &format!("server spare 10.0.0.100:80 {options} backup\nserver theirs 10.0.0.101:80 {options}\n");
+        }
+        if self.way == Way::DnsTemplate {
+            return section + &format!("server-template d {APPS} app.test:80 {options}\n");
         }
         let lines =
             (0..APPS).filter(|app| declared[*app]).map(|app| format!("server a{app} {} {options}\n", address(app)));
@@ -65,13 +70,14 @@ impl Setup {
             only_if(self.kept_files, &format!("server_state_file = '{SERVER_STATE_FILE}'")),
             "[agent]\nstate_dir = 'state'\n".into(),
             only_if(self.replicas > 1, &format!("peers = ['dns:peers{}:9180']", edits.peers)),
-            "[backend.web]\nignore = ['theirs']\nremove_after = '500ms'\n".into(),
-            only_if(self.way != Way::Sourceless, &format!("source.file.path = 'web{}.yaml'", edits.source)),
+            format!("[backend.web]\nignore = ['theirs']\nremove_after = '{REMOVE_AFTER}ms'\n"),
+            only_if(self.has_source(), &format!("source.file.path = 'web{}.yaml'", edits.source)),
             only_if(self.way == Way::Declared, "servers = 'declared'"),
             only_if(
                 self.has_backend_file(),
                 &format!("backend_file = {{ template = '{TEMPLATE}', path = '{BACKEND_FILE}' }}"),
             ),
+            only_if(self.roles, "check_means = 'role'"),
             only_if(self.connect_checks, "drain_checks = 'connect'"),
             format!("server_options = '{}'\nmin_capacity = {floor}\n", self.server_options()),
             format!(

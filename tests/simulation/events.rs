@@ -25,6 +25,7 @@ impl World {
             List(app, state) => self.apps[app].listed = Some(state),
             Unlist(app) => self.apps[app].listed = None,
             Weigh(app, weight) => self.apps[app].weight = Some(weight),
+            Withdraw(app, reply) => (0..count).for_each(|lb| self.withdraw(lb, app, reply)),
             Regular(app, span) => self.apps[app].visited_until = now + span,
             Close(app) => self.close(app),
             Declare(app, declared) if !self.setup.places_servers() => self.declared[app] = declared,
@@ -47,19 +48,26 @@ impl World {
             Rush(lb) => self.rush(lb % count),
             Connect(lb) => self.replicas[lb % count].worker.iter_mut().for_each(|worker| worker.idle_clients += 1),
             OpenLate(lb, app) => self.open_late(lb % count, app),
+            BeginReload(lb) if self.replicas[lb % count].worker.is_some() => {
+                self.replicas[lb % count].successor = Some(self.load_worker(lb % count));
+            }
             Reload(lb) if self.replicas[lb % count].worker.is_some() => self.start_worker(lb % count),
-            Reload(_) => {}
+            BeginReload(_) | Reload(_) => {}
             Restart(lb, span) => {
                 let replica = &mut self.replicas[lb % count];
                 (replica.worker, replica.haproxy_back_at) = (None, now + span);
                 replica.old_workers.clear();
+                replica.successor = None;
             }
             Hang(lb, span) => self.replicas[lb % count].hangs_until = now + span,
             Crash(lb, span, damage) => self.crash(lb % count, span, damage),
+            SetClock(lb, hours) => self.replicas[lb % count].wall_ahead_ms += hours * 3_600_000,
             Reconfigure(lb, edit) => self.reconfigure(lb % count, edit),
             DelayPeers(lb, span) => self.replicas[lb % count].peers_delayed_until = now + span,
             FillDisk(lb, span) => self.replicas[lb % count].full_until = now + span,
             After(lb, commands, fault) => self.replicas[lb % count].armed = Some((commands, fault)),
+            // What a person sets belongs to the slot, and the oracle follows addresses.
+            ByHand(..) if self.setup.way == Way::DnsTemplate => {}
             ByHand(lb, app, hand) => self.by_hand(lb % count, app, hand),
             Drain(lb, app) => self.order(lb % count, Order::Drain { targets: targets(app), force: false }, event),
             Force(lb, app) => self.order(lb % count, Order::Drain { targets: targets(app), force: true }, event),
@@ -154,6 +162,14 @@ impl World {
             worker.run(&format!("set server web/{} {setting}", before.name));
         }
         self.after_hand(lb, app, &before);
+    }
+
+    fn withdraw(&mut self, lb: Lb, app: App, reply: Hand) {
+        let server = self.replicas[lb].worker.as_ref().and_then(|worker| worker.at(address(app)).next());
+        if server.is_some_and(|server| server.agent_check == Some(true) && server.in_service()) {
+            self.by_hand(lb, app, reply);
+            self.after_withdrawal(lb, app);
+        }
     }
 
     pub fn crash(&mut self, lb: Lb, span: u64, damage: Damage) {

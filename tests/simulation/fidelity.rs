@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use drainward::internals::haproxy::{
     Command, Loader, STATE_FILE_HEADER, ServerPath, StateLine, parse_info, parse_servers, parse_spot_check, parse_stat,
 };
-use drainward::internals::model::{Admin, AdminSetting, Keep, Server, StartWarnings, Weight};
+use drainward::internals::model::{Admin, AdminSetting, Health, Keep, Server, StartWarnings, Weight};
 use drainward_rig::{App, Haproxy, PATIENCE, STICKY, Version, each_haproxy, free_address};
 use fastrand::Rng;
 
@@ -16,6 +16,7 @@ use crate::haproxy::{Files, Worker};
 
 each_haproxy!(commands_and_state_files_have_the_same_effect, checks_come_to_the_same_end);
 
+const HEALTHS: [Health; 4] = [Health::Down, Health::Down, Health::Up, Health::Stopping];
 const TRACKERS: &str = "server a0 127.0.0.1:1 track web/a0";
 
 struct Pair {
@@ -148,7 +149,7 @@ fn commands_and_state_files_have_the_same_effect(version: Version) {
         let command = match rng.u8(..13) {
             0..4 => Command::SetState(target, any_state(&mut rng)),
             4 => Command::SetWeight(target, rng.choice([0, 10, 256]).unwrap()),
-            5 | 6 => Command::SetHealth(target, rng.u8(..3) == 0),
+            5 | 6 => Command::SetHealth(target, rng.choice(HEALTHS).unwrap()),
             7 if target.server.as_str() != "a2" => Command::SwitchCheck(target, rng.u8(..3) > 0),
             8 if target.server.as_str().starts_with('s') => Command::SetAddress(target, address),
             9 if target.server.as_str().starts_with("dw-") => Command::Delete(target),
@@ -188,7 +189,8 @@ fn checks_come_to_the_same_end(version: Version) {
                 healthy = !healthy;
                 app.set_healthy(healthy);
             }
-            1 => pair.send(&Command::SetHealth(target, !healthy)),
+            1 => pair.send(&Command::SetHealth(target, if healthy { Health::Down } else { Health::Up })),
+            2 if healthy => pair.send(&Command::SetHealth(target, Health::Stopping)),
             _ => pair.send(&Command::SetState(target, any_state(&mut rng))),
         }
     }

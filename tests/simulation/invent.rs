@@ -26,14 +26,15 @@ fn setup(rng: &mut Rng) -> Setup {
     fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
         choices[rng.usize(..choices.len())]
     }
-    let way = pick(rng, &[Way::Slots(APPS), Way::Slots(4), Way::Dynamic, Way::Dynamic, Way::Declared, Way::Sourceless]);
+    let sourceless = pick(rng, &[Way::Sourceless, Way::DnsTemplate]);
+    let way = pick(rng, &[Way::Slots(APPS), Way::Slots(4), Way::Dynamic, Way::Dynamic, Way::Declared, sourceless]);
     let running = rng.usize(1..=3);
     Setup {
         way,
         running,
         declared: match way {
             Way::Declared => pick(rng, &[APPS, APPS, running]),
-            Way::Sourceless => running + 1,
+            Way::Sourceless | Way::DnsTemplate => running + 1,
             _ => pick(rng, &[0, 0, 0, running]),
         },
         kept_files: rng.u8(..3) > 0,
@@ -60,6 +61,9 @@ fn setup(rng: &mut Rng) -> Setup {
         sees_haproxy_cfg: rng.bool(),
         queues: rng.u8(..3) == 0,
         hashed_versions: rng.bool(),
+        ramps: rng.u8(..5) == 0,
+        roles: rng.u8(..5) == 0,
+        agent_checks: rng.u8(..6) == 0,
     }
 }
 
@@ -168,6 +172,12 @@ impl Author {
 
     fn churn(&mut self) {
         let app = self.app();
+        if self.setup.way == Way::DnsTemplate {
+            return self.one_of(&[Declare(app, true), Declare(app, false), Start(app), Drain(0, app), Undrain(0, app)]);
+        }
+        if self.setup.agent_checks && self.rng.u8(..3) == 0 {
+            return self.one_of(&[Withdraw(app, Hand::SetDrain), Withdraw(app, Hand::SetMaint)]);
+        }
         self.one_of(&[
             List(app, Ready),
             List(app, Ready),
@@ -211,11 +221,14 @@ impl Author {
             self.pause();
             return self.events.push(OpenLate(lb, app));
         }
-        self.one_of(&[Reload(lb), Reload(lb), Reload(lb), Restart(lb, span), Hang(lb, span)]);
+        self.one_of(&[Reload(lb), Reload(lb), Reload(lb), BeginReload(lb), Restart(lb, span), Hang(lb, span)]);
     }
 
     fn failing_agent(&mut self) {
         let (lb, span) = (self.lb(), self.span());
+        if self.rng.u8(..3) == 0 {
+            self.one_of(&[SetClock(lb, 9), SetClock(lb, -1)]);
+        }
         self.events.push(Crash(lb, span, Damage::Intact));
     }
 

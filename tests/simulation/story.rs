@@ -16,6 +16,7 @@ pub const WEIGHT: u16 = 10;
 pub const SESSION_IDLE: u64 = 900;
 pub const JOIN_TIMEOUT: u64 = 2000;
 pub const DEAD_AFTER: u64 = 700;
+pub const REMOVE_AFTER: u64 = 500;
 
 /// The index of an app, which listens at 10.0.0.N:80.
 pub type App = usize;
@@ -39,6 +40,8 @@ pub enum Way {
     Declared,
     /// Declared servers and no source.
     Sourceless,
+    /// No source either, and a `server-template` that HAProxy fills from DNS.
+    DnsTemplate,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,6 +98,12 @@ setup! {
     bystanders: bool = false,
     /// Each server has `maxconn 1`, so requests wait in queues. HAProxy has `option redispatch`.
     queues: bool = false,
+    /// Each server has `slowstart`.
+    ramps: bool = false,
+    /// The check tells a role, which an app has while it is healthy.
+    roles: bool = false,
+    /// Each server has an `agent-check`.
+    agent_checks: bool = false,
     strategy: Strategy = Strategy::Rolling,
     /// The source tells versions apart.
     versions: bool = true,
@@ -126,6 +135,8 @@ pub enum Event {
     List(App, EndpointState),
     Unlist(App),
     Weigh(App, u16),
+    /// It answers `drain` or `maint` to each agent check that is on.
+    Withdraw(App, Hand),
     SourceDown(Lb),
     SourceEmpty(Lb),
     SourceUp(Lb),
@@ -147,8 +158,10 @@ pub enum Event {
     /// Such a client of an old worker sends a request, and the connection stays open.
     OpenLate(Lb, App),
 
-    /// Adds a `server` line to haproxy.cfg, or removes it.
+    /// Adds a `server` line to haproxy.cfg or a record to DNS, or removes it.
     Declare(App, bool),
+    /// A new process reads its files, and takes over only at the next `Reload`.
+    BeginReload(Lb),
     Reload(Lb),
     /// HAProxy is killed, and is away for so long.
     Restart(Lb, u64),
@@ -156,6 +169,8 @@ pub enum Event {
     Hang(Lb, u64),
     /// The agent is killed, and is away for so long.
     Crash(Lb, u64, Damage),
+    /// The machine's wall clock is set so many hours ahead.
+    SetClock(Lb, i64),
     /// `drainward reload`, after this edit of its config.
     Reconfigure(Lb, Edit),
     /// For so long no round of questions to the peers ends, so the agent keeps the answers that it has, if any.
@@ -229,7 +244,13 @@ impl fmt::Display for Story {
 impl Setup {
     pub fn is_possible(&self) -> bool {
         let adds = self.way != Way::Dynamic || self.release >= (2, 6);
-        adds && (self.way != Way::Sourceless || self.strategy == Strategy::Rolling)
+        let tells_roles = self.checks && !self.connect_checks && self.strategy == Strategy::Rolling;
+        let fills = self.way != Way::DnsTemplate || !(self.trackers || self.agent_checks);
+        adds && fills && (self.has_source() || self.strategy == Strategy::Rolling) && (tells_roles || !self.roles)
+    }
+
+    pub fn has_source(&self) -> bool {
+        !matches!(self.way, Way::Sourceless | Way::DnsTemplate)
     }
 
     pub fn places_servers(&self) -> bool {

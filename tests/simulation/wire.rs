@@ -109,7 +109,7 @@ impl<'a> Wire<'a> {
 
 impl Io for Wire<'_> {
     fn now(&self) -> Time {
-        self.world.time()
+        self.world.time(self.lb)
     }
 
     async fn exchange(&mut self, commands: &[Command]) -> Result<Vec<Bytes>, SocketError> {

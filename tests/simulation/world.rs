@@ -1,6 +1,7 @@
 //! All that is outside the agents: apps, the source, clients, HAProxies and their disks, on one made-up clock.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use crate::agent::Agent;
@@ -47,6 +48,11 @@ pub struct Replica {
     pub worker: Option<Worker>,
     pub old_workers: Vec<Worker>,
     last_pid: u32,
+    /// The process that has read its files, and has yet to take over.
+    pub successor: Option<Worker>,
+    /// How far the wall clock, and the agent's own, are ahead of the world's.
+    pub wall_ahead_ms: i64,
+    pub agent_ahead_ms: i64,
     pub agent: Option<Agent>,
     pub edits: Edits,
     pub source: Source,
@@ -142,10 +148,12 @@ impl World {
         if self.replicas[lb].worker.is_none() && self.now >= self.replicas[lb].haproxy_back_at {
             return self.start_worker(lb);
         }
+        self.follow_dns(lb);
         let Replica { worker: Some(worker), old_workers, witness, .. } = &mut self.replicas[lb] else { return };
         old_workers.retain(|old| old.idle_clients > 0 || old.servers.iter().any(|server| server.connections() > 0));
         worker.uptime_ms += span;
         worker.apply_addresses();
+        worker.servers.iter_mut().for_each(|server| server.let_time_pass(span));
         let crossed = |interval: u64, shift: u64| (self.now + shift) / interval != (self.now + shift - span) / interval;
         for index in 0..worker.servers.len() {
             let server = &worker.servers[index];
@@ -160,9 +168,22 @@ impl World {
         self.after_time(lb);
     }
 
-    /// Starts HAProxy, or reloads it.
-    pub fn start_worker(&mut self, lb: Lb) {
-        let section = self.setup.backend_section(&self.declared);
+    fn follow_dns(&mut self, lb: Lb) {
+        let answer = self.dns_answer();
+        let Some(worker) = self.replicas[lb].worker.as_mut().filter(|_| self.setup.way == Way::DnsTemplate) else {
+            return;
+        };
+        let before = worker.clone();
+        worker.resolve(&answer);
+        self.after_dns(lb, &before);
+    }
+
+    fn dns_answer(&self) -> Vec<SocketAddr> {
+        (0..APPS).filter(|app| self.declared[*app]).map(address).collect()
+    }
+
+    pub fn load_worker(&mut self, lb: Lb) -> Worker {
+        let (section, mut answer) = (self.setup.backend_section(&self.declared), self.dns_answer());
         let replica = &mut self.replicas[lb];
         let file = |path: &str| replica.files.get(Path::new(path)).map(|bytes| str::from_utf8(bytes).unwrap());
         let files = Files {
@@ -171,11 +192,25 @@ impl World {
             server_state: file(SERVER_STATE_FILE).unwrap_or_default(),
         };
         replica.last_pid += 1;
-        let old = replica.worker.replace(Worker::start(self.setup.release, replica.last_pid, files));
+        let mut worker = Worker::start(self.setup.release, replica.last_pid, files);
+        if replica.last_pid.is_multiple_of(2) {
+            answer.reverse();
+        }
+        worker.resolve(&answer);
+        worker
+    }
+
+    /// Starts HAProxy, or reloads it.
+    pub fn start_worker(&mut self, lb: Lb) {
+        let slow = self.replicas[lb].successor.take();
+        let was_slow = slow.is_some();
+        let worker = slow.unwrap_or_else(|| self.load_worker(lb));
+        let replica = &mut self.replicas[lb];
+        let old = replica.worker.replace(worker);
         replica.old_workers.extend(old.clone().map(|old| Worker { stopping: true, ..old }));
         if let Some(agent) = replica.agent.as_mut().filter(|_| self.setup.master_socket) {
             agent.reloading = true;
         }
-        self.after_start(lb, old.as_ref());
+        self.after_start(lb, old.as_ref(), was_slow);
     }
 }

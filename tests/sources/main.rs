@@ -3,6 +3,7 @@
 mod consul;
 mod consul_access;
 mod dns;
+mod dns_templates;
 mod hangs;
 mod http;
 mod limits;

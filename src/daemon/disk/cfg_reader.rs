@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
+use super::cfg_watch::CfgWatch;
+use crate::clock;
 use crate::config::Config;
 use crate::haproxy::cfg::{self as haproxy_cfg, Launch};
 use crate::model::{Declarations, Time};
@@ -22,6 +24,7 @@ const FIRST_PATIENCE: Duration = Duration::from_millis(500);
 pub struct CfgReader {
     latest: watch::Sender<Arc<Reading>>,
     last_try: Option<Try>,
+    reloading: Option<Arc<Notify>>,
 }
 
 struct Try {
@@ -35,10 +38,19 @@ struct Try {
 struct Reading {
     declarations: Arc<Declarations>,
     /// Each file and folder that was read, and when it had last been changed.
-    sources: BTreeMap<PathBuf, Time>,
+    sources: BTreeMap<PathBuf, Option<SystemTime>>,
+    watch: Option<CfgWatch>,
 }
 
 impl CfgReader {
+    pub fn ringing(reloading: Arc<Notify>) -> Self {
+        Self { reloading: Some(reloading), ..Self::default() }
+    }
+
+    pub fn is_watching(&self) -> bool {
+        self.latest.borrow().watch.as_ref().is_some_and(CfgWatch::is_armed)
+    }
+
     /// The latest reading, which may be of an earlier process. It starts the next one when that is due.
     pub async fn declarations(&mut self, config: &Arc<Config>, pid: u32, generation: u64) -> Arc<Declarations> {
         let is_first = self.last_try.is_none();
@@ -58,11 +70,14 @@ impl CfgReader {
     fn start(&mut self, config: &Arc<Config>, pid: u32, generation: u64, only_if_edited: bool) {
         let latest = self.latest.clone();
         let its_config = config.clone();
+        let bell = self.reloading.clone().filter(|_| config.master_socket.is_none());
         let work = move || {
             let before = latest.borrow().clone();
             let is_edited = || before.sources.iter().any(|(path, at)| edited_at(path) != *at);
-            if !only_if_edited || is_edited() {
-                latest.send_replace(Arc::new(read(&its_config, pid, generation, &before)));
+            let has_rung = before.watch.as_ref().is_some_and(|watch| !watch.is_armed());
+            if !only_if_edited || has_rung || is_edited() {
+                before.watch.iter().for_each(CfgWatch::disarm);
+                latest.send_replace(Arc::new(read(&its_config, pid, generation, &before, bell)));
             }
         };
         if let Ok(thread) = thread::Builder::new().name("haproxy.cfg".into()).spawn(work) {
@@ -71,23 +86,28 @@ impl CfgReader {
     }
 }
 
-fn read(config: &Config, pid: u32, generation: u64, before: &Reading) -> Reading {
+fn read(config: &Config, pid: u32, generation: u64, before: &Reading, bell: Option<Arc<Notify>>) -> Reading {
     let launch = Launch::of(pid);
     let on_command_line = launch.iter().flat_map(|launch| &launch.configs);
     let stamped = |path: &Path| (path.to_owned(), edited_at(path));
-    let mut sources: BTreeMap<PathBuf, Time> =
+    let mut sources: BTreeMap<PathBuf, Option<SystemTime>> =
         config.haproxy_config.iter().chain(on_command_line).map(|path| stamped(path)).collect();
     let cfg = match config.haproxy_config.as_slice() {
         [] => haproxy_cfg::of_process(launch.as_ref(), &config.socket),
         paths => haproxy_cfg::read(paths),
     };
+    // A file that only the agent's config names may be a copy, which HAProxy never opens.
+    let is_haproxys = |file: &&Arc<Path>| launch.iter().flat_map(|it| &it.configs).any(|path| file.starts_with(path));
+    let watched = cfg.as_ref().ok().and_then(|cfg| cfg.files.iter().find(is_haproxys));
+    let watch = watched.zip(bell).and_then(|(file, bell)| CfgWatch::start(file, bell));
     let declarations = match cfg {
         Ok(cfg) => {
             // An edit during the reading leaves an older time here, and so leads to another reading.
             for (file, at) in cfg.files.iter().map(|file| stamped(file)) {
                 sources.entry(file).or_insert(at);
             }
-            let now_edited: BTreeMap<&Path, Time> = cfg.files.iter().map(|file| (&**file, edited_at(file))).collect();
+            let now_edited: BTreeMap<&Path, Time> =
+                cfg.files.iter().filter_map(|file| Some((&**file, clock::of(edited_at(file)?)))).collect();
             let edited = |file: &Path| now_edited.get(file).copied().unwrap_or(Time::NEVER);
             Declarations { generation, ..cfg.declarations(launch.as_ref(), edited) }
         }
@@ -97,11 +117,9 @@ fn read(config: &Config, pid: u32, generation: u64, before: &Reading) -> Reading
             Declarations::clone(&before.declarations)
         }
     };
-    Reading { declarations: Arc::new(declarations), sources }
+    Reading { declarations: Arc::new(declarations), sources, watch }
 }
 
-fn edited_at(path: &Path) -> Time {
-    let modified = path.metadata().and_then(|found| found.modified()).ok();
-    let since_1970 = modified.and_then(|at| at.duration_since(SystemTime::UNIX_EPOCH).ok());
-    since_1970.map_or(Time::NEVER, |span| Time(0) + span)
+fn edited_at(path: &Path) -> Option<SystemTime> {
+    path.metadata().and_then(|found| found.modified()).ok()
 }

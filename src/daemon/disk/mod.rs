@@ -1,6 +1,7 @@
 //! The files that the agent reads and writes.
 
 pub mod cfg_reader;
+mod cfg_watch;
 pub mod plain_file;
 pub mod reserve;
 pub mod state_dir;

@@ -12,7 +12,6 @@ use crate::clock::now;
 use crate::engine::{Answer, Engine, OldWorkers, Question};
 use crate::haproxy::{Master, Socket};
 
-#[derive(Default)]
 pub struct MasterWatch {
     /// The master socket, and the task that hears of reloads on it.
     master: Option<(Socket, AbortOnDropHandle<()>)>,
@@ -37,6 +36,11 @@ impl MasterNews {
 }
 
 impl MasterWatch {
+    /// Others may ring `reloading` too.
+    pub fn new(reloading: Arc<Notify>) -> Self {
+        Self { master: None, reloading, asking: None }
+    }
+
     /// Watches this master socket, and takes up the engine's next question.
     pub fn follow(&mut self, master: Option<&Socket>, engine: &mut Engine) {
         if self.master.as_ref().map(|(socket, _)| socket) != master {

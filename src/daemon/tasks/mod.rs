@@ -4,4 +4,5 @@ pub mod master;
 pub mod old_workers;
 pub mod peers;
 pub mod probes;
+mod processes;
 pub mod sources;

@@ -1,22 +1,21 @@
 //! Finds HAProxy's old workers, by the master socket or else by their pids.
 
-use std::fs;
+use std::time::Duration;
 
 use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep};
 
-use crate::engine::OldWorkers;
-use crate::engine::{Answer, Question};
-use crate::haproxy::{Master, OldLoad, Socket, SocketError};
+use super::processes;
+use crate::engine::{Answer, OldWorkers, Question};
+use crate::haproxy::{Clients, Master, OldWorker, Socket, SocketError};
 
 /// This lasts for as long as the master or an old worker is frozen.
 pub async fn find(master: Option<Socket>, question: Question) -> Answer {
     let Some(socket) = master else {
-        // Where HAProxy runs in another container or on another machine, only a reload that the agent has seen is
-        // worth a warning.
-        let unseen = if question.earlier.is_empty() { OldWorkers::Gone } else { OldWorkers::Unseen };
+        let unseen = OldWorkers::Unseen { after_reload: !question.earlier.is_empty() };
         return in_proc(question).await.unwrap_or(unseen).into();
     };
-    match through_master(Master(&socket), question.current).await {
+    match through_master(Master(&socket), &question).await {
         Ok(workers) => workers.into(),
         Err(error) => Answer {
             workers: OldWorkers::Unreachable(describe(&socket, &error)),
@@ -25,19 +24,38 @@ pub async fn find(master: Option<Socket>, question: Question) -> Answer {
     }
 }
 
-async fn through_master(master: Master<'_>, current: u32) -> Result<OldWorkers, SocketError> {
-    let workers = master.old_workers(current).await?;
-    let mut loads: Vec<OldLoad> = Vec::new();
-    for worker in &workers {
-        loads.append(&mut master.load_of(*worker).await?);
+async fn through_master(master: Master<'_>, question: &Question) -> Result<OldWorkers, SocketError> {
+    let mut workers: Vec<OldWorker> = Vec::new();
+    let mut counting = Duration::ZERO;
+    for pid in master.old_workers(question.current).await? {
+        // The clients come first, so that one that sends its request in between is seen twice and not never.
+        let mut open_clients = 0;
+        if !question.without_open_clients.contains(&pid) {
+            let began = Instant::now();
+            let (all, Clients { tunnels, requests }) = master.clients_of(pid).await?;
+            open_clients = all.saturating_sub(tunnels + if question.closes_after_response { requests } else { 0 });
+            counting += began.elapsed();
+        }
+        workers.push(OldWorker { open_clients, ..master.old_worker(pid).await? });
     }
-    Ok(if workers.is_empty() { OldWorkers::Gone } else { OldWorkers::Holding(loads) })
+    rest_after(counting).await;
+    Ok(if workers.is_empty() { OldWorkers::Gone } else { OldWorkers::Holding(workers.into()) })
 }
 
 /// Reading the command line of a process waits for any lock that the process holds on its own memory.
 async fn in_proc(question: Question) -> Option<OldWorkers> {
-    let reading = spawn_blocking(move || by_pid(question.current, &question.earlier));
-    reading.await.unwrap_or_else(|error| Some(OldWorkers::Unreachable(error.to_string())))
+    let began = Instant::now();
+    let found = spawn_blocking(move || processes::beside(question.current, &question.earlier)).await;
+    rest_after(began.elapsed()).await;
+    found.unwrap_or_else(|error| Some(OldWorkers::Unreachable(error.to_string())))
+}
+
+/// One question follows another for as long as somebody waits, so work that grows with the machine is spaced out.
+async fn rest_after(work: Duration) {
+    const LONGEST_REST: Duration = Duration::from_millis(300);
+    if !work.is_zero() {
+        sleep((10 * work).min(LONGEST_REST)).await;
+    }
 }
 
 pub fn describe(socket: &Socket, error: &SocketError) -> String {
@@ -63,47 +81,4 @@ pub fn describe(socket: &Socket, error: &SocketError) -> String {
             "the master socket {socket} cannot be reached; start HAProxy with `-W -S` and that path, or remove `master_socket`"
         ),
     }
-}
-
-/// Nothing if HAProxy's processes are not visible.
-fn by_pid(current: u32, earlier: &[u32]) -> Option<OldWorkers> {
-    if !is_haproxy(current) {
-        return None;
-    }
-    // Each process names those that it replaced, which covers reloads that came and went between two looks.
-    let mut found: Vec<u32> = vec![current];
-    let mut candidates: Vec<u32> = earlier.iter().copied().chain(replaced_by(current)).collect();
-    while let Some(pid) = candidates.pop() {
-        if !found.contains(&pid) && is_haproxy(pid) && Some(pid) != parent_of(current) {
-            found.push(pid);
-            candidates.extend(replaced_by(pid));
-        }
-    }
-    found.remove(0);
-    found.sort_unstable();
-    Some(if found.is_empty() { OldWorkers::Gone } else { OldWorkers::Running(found) })
-}
-
-/// The command's name, and the fields after it.
-fn stat(pid: u32) -> Option<(String, String)> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let (name, fields) = stat.rsplit_once(") ")?;
-    Some((name.into(), fields.into()))
-}
-
-fn is_haproxy(pid: u32) -> bool {
-    stat(pid).is_some_and(|(name, fields)| {
-        (name.contains("haproxy") || name.contains("hapee")) && !fields.starts_with(['Z', 'X'])
-    })
-}
-
-fn parent_of(pid: u32) -> Option<u32> {
-    stat(pid)?.1.split(' ').nth(1)?.parse().ok()
-}
-
-/// The pids after `-sf` or `-st` on a process's command line.
-fn replaced_by(pid: u32) -> Vec<u32> {
-    let command_line = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    let after_flag = command_line.split('\0').skip_while(|word| !matches!(*word, "-sf" | "-st")).skip(1);
-    after_flag.map_while(|word| word.parse().ok()).collect()
 }

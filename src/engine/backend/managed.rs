@@ -206,6 +206,7 @@ impl ManagedBackend {
                 .and_then(SourceConfig::cure_for_disabled_server)
                 .map(Notice::Overruled),
             listed,
+            (self.source_error.is_some() && self.answer.is_none() && self.is_active()).then_some(Notice::NoAnswer),
             self.old_workers_lost.clone().map(|why| Notice::OldWorkersLost { why }),
         ];
         let planned = self.report.iter().flat_map(|report| &report.warnings).cloned().map(Notice::Planned);
@@ -224,6 +225,7 @@ impl ManagedBackend {
             source,
             listing: self.listing().cloned(),
             warnings: self.warnings.iter().map(ToString::to_string).collect(),
+            blocked: self.warnings.iter().any(Notice::blocks),
             removed: self.removed.clone(),
             trackers: self.trackers.clone(),
             looked_at: self.looked_at,

@@ -11,6 +11,7 @@ pub enum Notice {
         nearest: Option<BackendName>,
     },
     Foreign,
+    NoAnswer,
     /// Another tool has written `disabled` on a server's line. This says what to do about it.
     Overruled(String),
     /// From the source. One that holds a count has a `topic`, which stays the same as the count changes.
@@ -25,6 +26,15 @@ pub enum Notice {
 }
 
 impl Notice {
+    /// A deploy cannot go on until a person acts.
+    pub fn blocks(&self) -> bool {
+        match self {
+            Self::NoAnswer | Self::OldWorkersLost { .. } => true,
+            Self::Planned(warning) => warning.blocks(),
+            Self::Missing { .. } | Self::Foreign | Self::Overruled(_) | Self::Listed { .. } => false,
+        }
+    }
+
     /// A warning whose count has changed is no news. One about another name is.
     pub fn repeats(&self, earlier: &Self) -> bool {
         match (self, earlier) {
@@ -46,6 +56,9 @@ impl fmt::Display for Notice {
                 f.write_str("; correct the name, or add the backend to haproxy.cfg")
             }
             Self::Foreign => f.write_str("its source knows no such backend, so it is left alone; check its name"),
+            Self::NoAnswer => {
+                f.write_str("no server comes or goes until its source first answers; see the source's error")
+            }
             Self::Overruled(cure) => f.write_str(cure),
             Self::Listed { text, .. } => text.fmt(f),
             Self::OldWorkersLost { why } => {

@@ -36,13 +36,15 @@ impl ManagedBackend {
     }
 
     /// The pace also follows `all` backends, so that many small ones cost no more than a large one.
-    pub fn schedule(&mut self, now: Time, all: Sums) {
+    pub fn schedule(&mut self, now: Time, all: Sums, expects_reload: bool) {
         let least = self.least_interval();
         let (pace, wake_at) =
             self.report.as_ref().map_or((Pace::Rest, Time::NEVER), |report| (report.pace, report.wake_at));
         let next_look = match pace {
             _ if self.restless > 0 => now + (Duration::from_millis(2) * self.restless.min(500)).max(least / 10),
             Pace::Hurry(waited) => now + (waited / 20).min(Duration::from_millis(250)).max(least),
+            // The old process takes with it whatever it counts after the last look.
+            Pace::Watch if expects_reload => now + least_interval(all.servers_in_motion) / 4,
             Pace::Watch => match (5 * least_interval(all.servers_in_motion)).min(REST_BEAT) {
                 shared if shared > 5 * least => (now + shared).rounded_down_to(WATCH_BEAT),
                 _ => now + 5 * least,

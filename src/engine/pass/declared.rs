@@ -7,7 +7,7 @@ use crate::engine::backend::managed::Depth;
 use crate::engine::event::BackendEvent;
 use crate::engine::io::Io;
 use crate::engine::state::Engine;
-use crate::haproxy::{Command, Loader, ServerPath, SocketError};
+use crate::haproxy::{Command, Loader, ServerPath, SocketError, mark_dns_templates};
 use crate::model::{Backend, BackendName, DeclaredPort, Destination, Origin, Server, SlotLoss, StartWarnings, Time};
 
 impl Engine {
@@ -41,16 +41,16 @@ impl Engine {
         let keeps_state_file = self.config.server_state_file.is_some();
         backend.reloads_drop_drain = keeps_state_file && self.loader().is_some_and(Loader::drops_drain);
         backend.slot_loss = if keeps_state_file { self.slot_loss(name, &backend.servers) } else { None };
-        let Some(declared) = self.declarations.backends.get(name) else { return };
-        backend.has_external_check |= declared.has_external_check;
-        if !declared.has_relative_ports() {
-            return;
-        }
-        for server in backend.servers.iter_mut().filter(|server| server.origin == Origin::Declared) {
-            if declared.is_offset(&server.name, server.port) {
-                server.address = None;
+        let declared = self.declarations.backends.get(name);
+        backend.has_external_check |= declared.is_some_and(|declared| declared.has_external_check);
+        if let Some(declared) = declared.filter(|declared| declared.has_relative_ports()) {
+            for server in backend.servers.iter_mut().filter(|server| server.origin == Origin::Declared) {
+                if declared.is_offset(&server.name, server.port) {
+                    server.address = None;
+                }
             }
         }
+        mark_dns_templates(&mut backend.servers, declared);
     }
 
     fn slot_loss(&self, name: &BackendName, servers: &[Server]) -> Option<SlotLoss> {

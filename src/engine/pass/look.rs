@@ -35,6 +35,7 @@ impl Engine {
         }
 
         self.follow_haproxy_cfg(io, reading.info.pid).await;
+        self.watches_haproxy_cfg = io.watches_haproxy_cfg();
         let (first, others) = names.split_at(first_few(names));
         let mut backends = reading.into_backends(io, &mut self.catalog, first).await?;
         for few in others.chunks(BACKENDS_AT_ONCE) {

@@ -62,7 +62,7 @@ impl Engine {
             let Some(mut backend) = self.backends.get_mut(&name) else { continue };
             backend.restless = if restless.contains(&name) { backend.restless.saturating_add(1) } else { 0 };
             backend.changed_at = None;
-            backend.schedule(now, sums);
+            backend.schedule(now, sums, self.contact.expects_reload());
         }
         self.carry_out_port_edits(io).await?;
         self.take_census(io).await

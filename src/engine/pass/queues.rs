@@ -46,7 +46,9 @@ impl Engine {
         for _ in 0..MOST_ROUNDS {
             // A person may have changed a limit, so it is read just before it is set.
             let servers = read(io, &[Command::ShowStats { backend: id, server: None }]).await?;
-            let mut commands: Vec<Command> = servers.iter().flat_map(|row| self.wake(row)).collect();
+            let has_active = servers.iter().any(|row| row.takes_new_clients && !row.backup);
+            let may_take = servers.iter().filter(|row| !(row.backup && has_active));
+            let mut commands: Vec<Command> = may_take.flat_map(|row| self.wake(row)).collect();
             if commands.is_empty() {
                 break;
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Address, BackendName, Endpoint, Listing, Probe, Time};
+use crate::model::{Address, BackendName, Boot, Endpoint, Listing, Probe, SystemClock, Time};
 use crate::plan::{BackendState, Record, RecordId};
 
 pub const FORMAT: u32 = 1;
@@ -29,6 +29,8 @@ pub struct Overall {
     pub paused: bool,
     /// Pids of earlier HAProxy processes that may still run.
     pub earlier_pids: Vec<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boot: Option<Boot>,
 }
 
 /// The last good answer, after the digest of the source that gave it.
@@ -91,6 +93,17 @@ pub struct Loaded {
     pub backends: BTreeMap<BackendName, SavedBackend>,
     /// Why some or all of the file could not be used.
     pub problem: Option<String>,
+}
+
+impl Loaded {
+    /// Returns the time at which the agent's clock goes on.
+    pub fn resume_clock(&mut self, system: &SystemClock) -> Time {
+        let records = self.backends.values().flat_map(|backend| &backend.records);
+        let latest = records.map(Record::last_changed).max().unwrap_or_default();
+        let (now, boot) = system.resume(self.overall.boot.as_ref(), latest);
+        self.overall.boot = boot;
+        now
+    }
 }
 
 /// For a state that is in memory, which cannot fail to be read.

@@ -113,6 +113,10 @@ impl ReloadFiles {
         self.lines.get(name).is_some_and(|lines| lines.volatile || backend.servers.iter().any(is_volatile))
     }
 
+    pub fn are_kept(&self) -> bool {
+        !self.lines.is_empty()
+    }
+
     pub fn fixed_addresses(&self) -> impl Iterator<Item = (&BackendName, &ServerName, Address)> {
         self.lines.iter().flat_map(|(backend, lines)| {
             lines.fixed_addresses.iter().map(move |(server, address)| (backend, server, *address))

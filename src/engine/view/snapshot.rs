@@ -23,6 +23,7 @@ pub struct Snapshot {
     pub declarations: Arc<Declarations>,
     /// The first fill is over.
     pub ready: bool,
+    pub keeps_reload_files: bool,
     /// Why a reload would not find the servers as they are.
     pub files_error: Option<String>,
     pub state_error: Option<String>,
@@ -43,6 +44,8 @@ pub struct BackendView {
     pub source: Option<SourceView>,
     pub listing: Option<Arc<Listing>>,
     pub warnings: Vec<String>,
+    /// One of the warnings is of a wait that only a person can end.
+    pub blocked: bool,
     /// The servers that were removed last, whose names a `wait` may still use.
     pub removed: Arc<VecDeque<ServerReport>>,
     /// Each server that tracks one of this backend, with the one that it tracks.

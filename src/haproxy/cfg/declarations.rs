@@ -28,7 +28,20 @@ impl HaproxyCfg {
             }
         }
         let warnings = if self.forbids_warnings(launch) { StartWarnings::Fatal } else { StartWarnings::Allowed };
-        Declarations { generation: 0, warnings, backends }
+        let keeps_idle = |section: &Section| section.setting("option idle-close-on-response").is_some();
+        let closes_idle_connections = !self.sections.iter().any(keeps_idle);
+        Declarations { generation: 0, warnings, closes_idle_connections, backends }
+    }
+}
+
+impl ServerLine<'_> {
+    fn forgets_address(&self) -> bool {
+        self.options.get("init-addr").and_then(|it| it.value).is_some_and(|methods| !methods.starts_with("last"))
+    }
+
+    /// DNS fills it, and after a reload may give each of its servers another address.
+    pub fn reorders_addresses(&self) -> bool {
+        self.is_template && !self.is_slot() && self.options.has("resolvers") && self.forgets_address()
     }
 }
 
@@ -40,6 +53,7 @@ fn add_section(backend: &mut DeclaredBackend, section: &Section, edited_at: impl
         let server = DeclaredServer {
             port: port_in(line.address),
             has_resolvers: line.options.has("resolvers"),
+            forgets_address: line.forgets_address(),
             has_init_state: init_state.is_some_and(|state| state != "none"),
             starts_down: matches!(init_state, Some("down" | "fully-down")),
             edited_at: edited_at(&line.line.file),
@@ -65,6 +79,7 @@ fn bypasses(section: &Section, has_global_grace: bool) -> Vec<Bypass> {
         (has_global_grace || has("grace")).then_some(Bypass::Grace),
         (has("option transparent") || has("transparent")).then_some(Bypass::Transparent),
         dispatch.map(Bypass::Dispatch),
+        section.servers().iter().any(ServerLine::reorders_addresses).then_some(Bypass::DnsOrder),
     ];
     found.into_iter().flatten().collect()
 }

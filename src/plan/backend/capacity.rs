@@ -15,20 +15,24 @@ pub struct Demand {
 
 /// Also marks each member that counts toward the floor.
 pub fn measure(facts: &Facts<'_>, state: &BackendState, members: &mut [Member<'_>]) -> Capacity {
-    let mut proven = 0;
+    let (mut percent, mut ramping) = (0, 0);
     // `allow_empty` is for a service that is meant to be empty, which one with another version ready is not.
     let mut least_floor = 0;
     for member in members.iter_mut() {
         let is_staying = member.intent == Intent::Serve || (!member.managed && member.is_backup());
         let is_eligible = member.live && (!member.is_backup() || facts.policy.count_backups);
         member.counted = is_staying && is_eligible && member.in_service() && member.works();
-        proven += usize::from(member.counted);
+        if member.counted {
+            percent += if member.is_ramping() { usize::from(member.vitals.ramp_percent) } else { 100 };
+            ramping += usize::from(member.is_ramping());
+        }
         if !member.live && member.managed && member.record.listed.is_ready() {
             least_floor = 1;
         }
     }
     let Demand { servers, unready } = demand(facts, members, state.rollout.as_ref().map(|rollout| &rollout.live));
-    Capacity { demand: servers, floor: facts.policy.floor(servers).max(least_floor), proven, unready }
+    let floor = facts.policy.floor(servers).max(least_floor);
+    Capacity { demand: servers, floor, proven: percent / 100, ramping, unready }
 }
 
 /// The demand on one version, or on all.
@@ -39,16 +43,20 @@ pub fn demand(facts: &Facts<'_>, members: &[Member<'_>], version: Option<&Label>
     let mut departed: Vec<(Departure, Option<Cause>)> = Vec::new();
     for member in members.iter().filter(|member| member.managed && !member.is_backup()) {
         let listed = member.record.listed;
-        ready += usize::from(listed.is_ready() && is_of_version(&member.record.version));
+        let is_needed = member.record.has_role || !facts.policy.checks_roles();
+        ready += usize::from(listed.is_ready() && is_needed && is_of_version(&member.record.version));
         departed.extend(listed.departure().map(|departure| (departure, listed.cause())));
-        if let (Life::Serving { since }, Intent::Serve, true) = (member.life(), member.intent, member.live) {
-            longest_serving = longest_serving.min(since);
+        if let (Life::Serving { since }, Intent::Serve, true) = (member.life(), member.intent, member.live && is_needed)
+        {
+            longest_serving = longest_serving.min(since.max(member.record.in_service_since));
         }
     }
+    // A source does not know who has which role.
+    let listing = facts.listing().filter(|_| !facts.policy.checks_roles());
     // Unready endpoints that never served have no member.
-    let listed = facts.listing().map(|listing| listing.endpoints()).unwrap_or_default();
+    let listed = listing.map(|listing| listing.endpoints()).unwrap_or_default();
     let unready = listed.iter().filter(|it| it.state == EndpointState::Unready && is_of_version(&it.version)).count();
-    let wanted = facts.listing().and_then(|listing| listing.wanted).unwrap_or(ready + unready);
+    let wanted = listing.and_then(|listing| listing.wanted).unwrap_or(ready + unready);
 
     // A server that terminates beside one that goes on serving is a scale-down, and gets no replacement.
     departed.retain(|(departure, cause)| *cause != Some(Cause::Terminating) || departure.at <= longest_serving);

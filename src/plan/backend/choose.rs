@@ -1,24 +1,18 @@
 //! Gives every server of a backend its aim: first those that are wanted, then those that have to stay, then the rest.
 
-use super::keep::{self, Kept, Need};
+use super::keep::{self, Keeping, Need};
 use super::rollout::{self, Shift};
 use super::roster::Roster;
-use crate::model::{Capacity, Mode};
+use crate::model::{Capacity, Mode, Phase};
 use crate::plan::facts::Facts;
 use crate::plan::reason::Reason;
 use crate::plan::server::decide;
 use crate::plan::server::life::{Aim, Goal};
 use crate::plan::server::member::{Intent, Member};
+use crate::plan::server::promise::Promise;
 use crate::plan::server::record::Place;
 use crate::plan::server::retire::Gate;
 use crate::plan::server::weight::Weights;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Keeping {
-    No,
-    ForNow,
-    Held,
-}
 
 pub fn aims(facts: &Facts<'_>, roster: &mut Roster<'_>, capacity: Capacity, weights: &Weights, shift: Shift) {
     let members = &mut roster.members;
@@ -27,6 +21,7 @@ pub fn aims(facts: &Facts<'_>, roster: &mut Roster<'_>, capacity: Capacity, weig
         if member.record.place.is_lost() && roster.mode == Mode::Declared {
             member.record.drop_place();
         }
+        follow_promise(member, facts);
         if member.record.place == Place::Freeing {
             // Its slot is freed even if its endpoint is listed again by now.
             member.reason = Reason::Removing;
@@ -42,11 +37,18 @@ pub fn aims(facts: &Facts<'_>, roster: &mut Roster<'_>, capacity: Capacity, weig
     }
 
     let need = Need { capacity, doubts_answer: facts.doubts_empty_answer() };
-    let keeping = by_member(keep::keep_serving(members, need), members.len());
+    let keeping = keep::keep_serving(members, need, facts.peers.are_known());
     let gate = Gate { capacity, joining, kept_version: rollout::kept_version(roster.state, facts) };
     for (member, keeping) in members.iter_mut().zip(keeping) {
         let held = Reason::Held { cause: member.cause(), capacity, empty: need.doubts_answer };
         match (keeping, member.intent) {
+            _ if member.record.place == Place::Freeing => {}
+            // A canary serves anyway.
+            (_, Intent::Serve) if member.aim == Some(Aim::Serving) => {}
+            (Keeping::Recalled, _) => {
+                member.is_recalled = true;
+                decide::stand_by(member, facts);
+            }
             (Keeping::Held, Intent::Serve) => {
                 decide::keep_in_service(member, Goal::ServeUnproven, Reason::Unproven, weights);
             }
@@ -56,16 +58,14 @@ pub fn aims(facts: &Facts<'_>, roster: &mut Roster<'_>, capacity: Capacity, weig
                 decide::stay(member);
                 member.reason = held;
             }
-            (Keeping::No, Intent::Leave(cause)) if member.record.place != Place::Freeing => {
-                decide::take_out(member, cause, &gate, facts);
-            }
+            (Keeping::No, Intent::Leave(cause)) => decide::take_out(member, cause, &gate, facts),
             (Keeping::No, _) => {}
         }
     }
     if let Shift::Canary(share) = shift {
         rollout::share_out(members, share, facts);
     }
-    members.iter_mut().for_each(|member| decide::spare_queue(member, facts));
+    members.iter_mut().for_each(decide::spare_queue);
 }
 
 /// No server is retired until this one is proven.
@@ -74,14 +74,19 @@ fn is_awaited(member: &Member<'_>, facts: &Facts<'_>) -> bool {
     lacks_proof && member.live && member.is_wanted_in() && !member.is_overdue(facts)
 }
 
-fn by_member(kept: Kept, members: usize) -> Vec<Keeping> {
-    let mut all: Vec<Keeping> = vec![Keeping::No; members];
-    for (indexes, keeping) in [(kept.for_now, Keeping::ForNow), (kept.held, Keeping::Held)] {
-        for index in indexes {
-            if let Some(place) = all.get_mut(index) {
-                *place = keeping;
+/// Whatever is known of a yes matters only while the server is leaving.
+fn follow_promise(member: &mut Member<'_>, facts: &Facts<'_>) {
+    let record = &mut *member.record;
+    match member.intent {
+        Intent::Serve | Intent::StandBy => {
+            record.promise = Promise::None;
+            record.is_withdrawn = false;
+        }
+        Intent::Leave(_) if matches!(record.phase(), Phase::Joining | Phase::Retired) => {
+            if !record.promise.binds() && facts.peers.at(record.address).any(|there| there.promised) {
+                record.promise = Promise::Heard;
             }
         }
+        Intent::Leave(_) | Intent::LeaveAlone => {}
     }
-    all
 }

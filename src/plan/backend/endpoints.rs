@@ -2,9 +2,11 @@
 
 use super::rollout;
 use super::state::BackendState;
-use crate::model::{Endpoint, EndpointState, Phase};
+use crate::model::{Admin, Cause, Endpoint, EndpointState, Phase};
 use crate::plan::facts::Facts;
 use crate::plan::server::member::{Intent, Member};
+use crate::plan::server::promise::Promise;
+use crate::plan::server::proof::Proof;
 
 pub fn read(member: &mut Member<'_>, state: &BackendState, facts: &Facts<'_>) {
     if let Some(endpoint) = member.endpoint {
@@ -12,20 +14,44 @@ pub fn read(member: &mut Member<'_>, state: &BackendState, facts: &Facts<'_>) {
     }
     let needs_no_listing = !facts.has_source() || member.server.is_some_and(|server| facts.is_beyond_source(server));
     let listed_as = if needs_no_listing {
-        member.server.map(|_| EndpointState::Ready)
+        member.server.filter(|server| !server.is_unresolved()).map(|_| EndpointState::Ready)
     } else {
         member.endpoint.map(|endpoint| endpoint.state)
     };
     let is_working = member.managed && member.life().is_serving() && member.seems_alive();
-    let works_since = is_working.then(|| member.life().since());
-    let record = &mut *member.record;
-    record.listed = record.listed.next(listed_as, works_since, facts.now, facts.policy.shrink_delay);
+    let works_since = is_working.then_some(member.record.in_service_since);
+    let was_ready = member.record.listed.is_ready();
+    member.record.listed = member.record.listed.next(listed_as, works_since, facts.now, facts.policy.shrink_delay);
+    if member.record.listed.is_ready() && !was_ready {
+        meet_new_process(member);
+    }
 
+    let record = &mut *member.record;
+    // For as long as it is listed, the app's next reply may bring it back.
+    if record.is_withdrawn && !record.listed.is_ready() {
+        record.take_over(facts.now);
+    }
+    let is_back_on_peer = || facts.peers.at(record.address).any(|there| there.proven);
+    let is_back_by_hand = record.phase() == Phase::Manual && record.setting.admin != Admin::Maint;
+    if is_back_by_hand || (record.promise == Promise::Heard && is_back_on_peer()) {
+        record.promise = Promise::None;
+    }
     member.intent = if !member.managed || record.phase() == Phase::Manual {
         Intent::LeaveAlone
     } else {
-        record.order.or(record.listed.cause()).map_or(Intent::Serve, Intent::Leave)
+        let promised = record.promise.binds().then_some(Cause::Promised);
+        record.order.or(record.listed.cause()).or(promised).map_or(Intent::Serve, Intent::Leave)
     };
+}
+
+/// The app may have been restarted where it stands. What was promised and proven was of the process before.
+fn meet_new_process(member: &mut Member<'_>) {
+    member.record.promise = Promise::None;
+    let has_own_proof = member.server.is_some_and(|server| server.tracks.is_none());
+    if member.phase() == Phase::Draining && has_own_proof && member.can_await_proof() {
+        member.record.proof = Proof::Lapsed;
+        member.vitals.marked_up = false;
+    }
 }
 
 fn copy_details(member: &mut Member<'_>, endpoint: &Endpoint, state: &BackendState) {
@@ -34,6 +60,7 @@ fn copy_details(member: &mut Member<'_>, endpoint: &Endpoint, state: &BackendSta
         // The address has passed to another workload, which is not the one that a person drained.
         if record.endpoint.is_some() && endpoint.name.is_some() {
             record.order = None;
+            record.promise = Promise::None;
         }
         record.endpoint.clone_from(&endpoint.name);
     }
@@ -49,6 +76,9 @@ fn copy_details(member: &mut Member<'_>, endpoint: &Endpoint, state: &BackendSta
         record.phase() == Phase::Retired && !record.listed.is_ready() && endpoint.state == EndpointState::Ready;
     let version = endpoint.version.as_ref().map(|listed| rollout::present_name(&state.renamed, listed));
     if version != record.version.as_ref() && (version.is_some() || is_deployed_anew) {
+        if record.version.is_some() {
+            record.promise = Promise::None;
+        }
         record.version = version.cloned();
     }
 }

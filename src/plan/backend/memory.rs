@@ -1,7 +1,7 @@
 //! What the planner carries from one pass to the next, and what the engine may tell it in between.
 
 use super::state::BackendState;
-use crate::model::{Action, Label, Phase, Time};
+use crate::model::{Action, Health, Label, Phase, Time};
 use crate::plan::server::proof::Proof;
 use crate::plan::server::record::{Entry, Record, RecordId};
 use crate::plan::server::vitals::{Refusal, Vitals};
@@ -41,8 +41,12 @@ impl Memory {
         let Some(Entry { record, vitals }) = self.entry(id) else { return };
         vitals.refusal = None;
         match action {
-            Action::Change(change) if change.health == Some(false) => record.proof = Proof::Awaited,
-            Action::Change(change) if change.health == Some(true) => vitals.marked_up = true,
+            Action::Change(change) => match change.health {
+                Some(Health::Down) => record.proof = Proof::Awaited,
+                Some(Health::Stopping) => record.proof = Proof::Renewing,
+                Some(Health::Up) => vitals.marked_up = true,
+                None => {}
+            },
             Action::CloseSessions => vitals.sessions_closed = true,
             _ => {}
         }
@@ -50,7 +54,7 @@ impl Memory {
 
     /// HAProxy refused a step. It is tried again at `retry_at`, and holds up nothing else. Returns whether it is news.
     pub fn note_refused(&mut self, id: RecordId, why: Label, retry_at: Time) -> bool {
-        self.entry(id).is_some_and(|entry| entry.vitals.refusal.replace(Refusal { why, retry_at }).is_none())
+        self.entry(id).is_some_and(|entry| entry.vitals.refusal.replace(Box::new(Refusal { why, retry_at })).is_none())
     }
 
     pub fn note_fixed_weights(&mut self) {

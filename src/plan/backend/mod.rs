@@ -2,10 +2,11 @@
 
 pub mod capacity;
 pub mod choose;
+pub mod dns_slots;
 mod endpoints;
 mod keep;
 pub mod memory;
-mod orders;
+pub mod orders;
 mod pairing;
 pub mod placement;
 pub mod rollout;

@@ -2,64 +2,97 @@
 
 use super::memory::Memory;
 use super::rollout;
-use crate::model::{Admin, Cause, Label, Phase, Time};
+use crate::model::{Address, Cause, Label, Phase, Time};
 use crate::plan::server::life::Event;
+use crate::plan::server::listed::Listed;
+use crate::plan::server::promise::Promise;
 use crate::plan::server::record::{Entry, Record, RecordId};
 
 const NO_ROLLOUT: &str = "it has no rollout; that needs `strategy = \"cutover\"` or `\"canary\"`, and listed endpoints";
+
+/// What `promote` or `rollback` will bring about.
+#[derive(Debug)]
+pub struct Steering {
+    pub message: String,
+    /// The servers that come back though they have had a yes.
+    pub released: Vec<RecordId>,
+}
 
 impl Memory {
     /// All that a person's command can change, to be compared before and after one.
     pub fn orders(&self) -> impl PartialEq + use<> {
         let verdict = self.state.rollout.as_ref().map(|rollout| rollout.verdict.clone());
-        let of_servers = self.records().map(|record| (record.order, record.phase() == Phase::Manual));
-        (self.state.paused, verdict, of_servers.collect::<Vec<_>>())
+        let of_server = |record: &Record| (record.order, record.phase() == Phase::Manual, record.promise.binds());
+        (self.state.paused, verdict, self.records().map(of_server).collect::<Vec<_>>())
     }
 
     pub fn drain(&mut self, id: RecordId, force: bool, now: Time) {
-        if let Some(Entry { record, .. }) = self.entry(id) {
-            take_over(record, now);
+        if let Some(record) = self.named_by_person(id, now) {
             record.order = record.order.max(Some(if force { Cause::Forced } else { Cause::Drained }));
         }
     }
 
     pub fn undrain(&mut self, id: RecordId, now: Time) {
-        if let Some(Entry { record, .. }) = self.entry(id) {
-            take_over(record, now);
+        if let Some(record) = self.named_by_person(id, now) {
             record.order = None;
+            record.is_withdrawn = false;
+            if record.listed.is_ready() {
+                record.promise = Promise::None;
+            }
         }
     }
 
-    /// Returns what will happen, or why nothing can.
-    pub fn promote(&mut self, now: Time) -> Result<String, String> {
+    fn named_by_person(&mut self, id: RecordId, now: Time) -> Option<&mut Record> {
+        let record = &mut self.entry(id)?.record;
+        record.is_under_command = true;
+        record.take_over(now);
+        Some(record)
+    }
+
+    /// Fails with the reason why nothing can be done.
+    pub fn promote(&mut self, now: Time) -> Result<Steering, String> {
         let is_listed = |version: &Label| {
             self.entries.iter().any(|Entry { record, .. }| record.is_of(version) && record.listed.is_ready())
         };
-        rollout::promote(self.state.rollout.as_mut().ok_or(NO_ROLLOUT)?, is_listed, now)
+        let message = rollout::promote(self.state.rollout.as_mut().ok_or(NO_ROLLOUT)?, is_listed, now)?;
+        Ok(self.steered(message))
     }
 
-    /// Returns what will happen, or why nothing can.
-    pub fn roll_back(&mut self, now: Time) -> Result<String, String> {
+    /// Fails with the reason why nothing can be done.
+    pub fn roll_back(&mut self, now: Time) -> Result<Steering, String> {
         let is_present = |version: &Label| {
             let is_usable = |record: &Record| record.listed.is_ready() || record.phase() != Phase::Retired;
             self.entries.iter().any(|Entry { record, .. }| record.is_of(version) && is_usable(record))
         };
-        rollout::roll_back(self.state.rollout.as_mut().ok_or(NO_ROLLOUT)?, is_present, now)
+        let message = rollout::roll_back(self.state.rollout.as_mut().ok_or(NO_ROLLOUT)?, is_present, now)?;
+        Ok(self.steered(message))
     }
-}
 
-/// A person has named the server, so it is the agent's to move again.
-fn take_over(record: &mut Record, now: Time) {
-    record.is_under_command = true;
-    if record.phase() != Phase::Manual {
-        return;
+    fn steered(&mut self, message: String) -> Steering {
+        let Some(rollout) = &self.state.rollout else { return Steering { message, released: Vec::new() } };
+        let records = self.entries.iter_mut().map(|entry| &mut entry.record);
+        let released = records.filter_map(|record| rollout::release(rollout, record).then_some(record.id)).collect();
+        Steering { message, released }
     }
-    let event = if record.place.is_absent() || record.setting.admin == Admin::Maint {
-        Event::FoundInMaint
-    } else if record.setting.in_service() {
-        Event::FoundInService
-    } else {
-        Event::FoundDrained
-    };
-    record.undergo(event, now);
+
+    /// `wait --drained` is about to say yes for this retired server.
+    pub fn promise(&mut self, id: RecordId) {
+        if let Some(Entry { record, .. }) = self.entry(id) {
+            record.promise = Promise::Given;
+        }
+    }
+
+    /// The same for a leaving endpoint that HAProxy does not have, and that a first fill might take in.
+    pub fn promise_endpoint(&mut self, address: Address, now: Time) {
+        if self.records().all(|record| record.address != Some(address)) {
+            let mut entry = self.state.new_entry(Some(address), now);
+            entry.record.undergo(Event::FoundInMaint, now);
+            entry.record.listed = Listed::Unready;
+            self.entries.push(entry);
+        }
+        let is_meant = |record: &&mut Record| record.address == Some(address) && !record.listed.is_ready();
+        for record in self.entries.iter_mut().map(|entry| &mut entry.record).filter(is_meant) {
+            record.promise = Promise::Given;
+        }
+    }
 }

@@ -24,9 +24,11 @@ pub fn with_servers<'a>(entries: &[Entry], facts: &Facts<'a>) -> Pairs<'a, Serve
     let mut place_by_name = |record: &Record| finder.position_of(record.name.as_ref()?);
 
     let by_name_and_address = |record: &Record| {
-        // A server that is declared by host name stays itself when DNS moves it.
+        // A server that is declared by host name stays itself when DNS moves it, unless it is one of a template.
+        let has_same_host =
+            |server: &Server| server.host.is_some() && server.host == record.host && !server.filled_by_dns;
         let is_same =
-            |server: &Server| server.address == record.address || (server.host.is_some() && server.host == record.host);
+            |server: &Server| (server.address == record.address || has_same_host(server)) && !server.is_unresolved();
         free.get_mut(place_by_name(record)?)?.take_if(|server| is_same(server))
     };
     let mut paired: Vec<Option<&Server>> = records().map(by_name_and_address).collect();
@@ -38,12 +40,16 @@ pub fn with_servers<'a>(entries: &[Entry], facts: &Facts<'a>) -> Pairs<'a, Serve
         *server = record.address.and_then(|address| free.get_mut(*by_address.get(&address)?)?.take());
     }
 
-    // Where no source lists it by its address, a declared server stays itself through an edit of that address.
-    let goes_by_name =
-        |server: &mut &Server| server.origin == Origin::Declared && (!facts.has_source() || server.address.is_none());
-    for (record, server) in records().zip(&mut paired).filter(|(record, server)| server.is_none() && !record.is_ours())
-    {
-        *server = place_by_name(record).and_then(|at| free.get_mut(at)?.take_if(goes_by_name));
+    let goes_by_name = |Entry { record, vitals }: &Entry, server: &Server| {
+        if server.filled_by_dns {
+            // The connections to an address that DNS has dropped are still counted on its row.
+            return record.is_from_dns && server.is_unresolved() && !vitals.emptied;
+        }
+        // Where no source lists it by its address, a declared server stays itself through an edit of that address.
+        !record.is_ours() && server.origin == Origin::Declared && (!facts.has_source() || server.address.is_none())
+    };
+    for (entry, server) in entries.iter().zip(&mut paired).filter(|(_, server)| server.is_none()) {
+        *server = place_by_name(&entry.record).and_then(|at| free.get_mut(at)?.take_if(|it| goes_by_name(entry, it)));
     }
     Pairs { paired, unknown: free.into_iter().flatten().collect() }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::roster::Roster;
-use crate::model::{Action, Ending, Mode, Origin, Phase, Server, ServerName};
+use crate::model::{Action, Ending, Mode, Origin, Phase, RolloutState, Server, ServerName, Stage};
 use crate::plan::facts::Facts;
 use crate::plan::reason::{Joining, Reason};
 use crate::plan::server::member::{Intent, Member};
@@ -19,11 +19,13 @@ const LEAST_ID: u32 = 1_000_000;
 pub fn assign(facts: &Facts<'_>, roster: &mut Roster<'_>, weights: &Weights) {
     let mut slots_short = 0;
     match roster.mode {
+        // A peer may know of a yes for one of the endpoints.
+        _ if roster.state.first_fill && !facts.peers.are_known() => {}
         Mode::Slots => slots_short = fill_slots(facts, roster, weights),
         Mode::Dynamic => add_servers(facts, roster, weights),
         Mode::Declared | Mode::Auto => {}
     }
-    let still_short = remove_retired(facts, &mut roster.members, slots_short);
+    let still_short = remove_retired(facts, &mut roster.members, slots_short, roster.state.rollout.as_ref());
     if still_short > 0 {
         roster.obstacle = Some(Warning::OutOfSlots(still_short));
     }
@@ -125,7 +127,13 @@ fn obstacle_to_adding(facts: &Facts<'_>) -> Option<Warning> {
 }
 
 /// Returns how many of `slots_short` cannot be had yet.
-fn remove_retired(facts: &Facts<'_>, members: &mut [Member<'_>], mut slots_short: usize) -> usize {
+fn remove_retired(
+    facts: &Facts<'_>,
+    members: &mut [Member<'_>],
+    mut slots_short: usize,
+    rollout: Option<&RolloutState>,
+) -> usize {
+    let verifying = rollout.and_then(|rollout| rollout.trial.as_ref()).filter(|trial| trial.stage == Stage::Verifying);
     let is_freeing = |member: &Member<'_>| member.record.place == Place::Freeing;
     let may_go = |member: &&mut Member<'_>| {
         let is_far_enough = matches!(member.next_phase(), Phase::Draining | Phase::Retired) && member.cause().is_some();
@@ -142,6 +150,9 @@ fn remove_retired(facts: &Facts<'_>, members: &mut [Member<'_>], mut slots_short
             true
         } else if member.next_phase() == Phase::Retired {
             !member.vitals.has_connections()
+        } else if verifying.is_some_and(|trial| member.record.is_of(&trial.old)) {
+            // A rollback needs it more.
+            false
         } else if let (true, Some(cause), Ok(_)) = (is_needed, member.cause(), retire::drain_is_over(member, facts)) {
             decide::retire(member, cause, Some(Ending::SlotNeeded));
             true

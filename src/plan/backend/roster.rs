@@ -6,12 +6,13 @@ use super::memory::Memory;
 use super::pairing::{self, Pairs};
 use super::state::BackendState;
 use super::{endpoints, rollout};
-use crate::model::{Address, Endpoint, EndpointState, Listing, Mode, Origin, Phase, Server};
+use crate::model::{Address, Endpoint, EndpointState, Listing, Mode, Origin, Phase, Policy, Server};
 use crate::plan::facts::Facts;
 use crate::plan::server::life::Event;
 use crate::plan::server::member::Member;
 use crate::plan::server::observe::{self, Process};
-use crate::plan::server::record::{Place, RecordId};
+use crate::plan::server::promise::Promise;
+use crate::plan::server::record::{Place, Record, RecordId};
 use crate::plan::warning::Warning;
 
 #[derive(Debug)]
@@ -43,17 +44,28 @@ impl<'a> Roster<'a> {
             state.first_fill &= facts.has_source();
             members.iter_mut().for_each(|member| endpoints::read(member, state, facts));
         }
+        state.has_served |= members.iter().any(|member| member.in_service() && !member.is_backup());
         Self { state, members, mode, free_slots, obstacle: None }
     }
 
     /// The records that have no use any more.
     pub fn into_spent_records(self, facts: &Facts<'_>) -> Vec<RecordId> {
         let is_spent = |member: &&Member<'_>| {
-            let is_gone = member.record.place == Place::Absent && member.endpoint.is_none() && facts.has_answer();
-            is_gone && member.record.order.is_none() && member.record.listed.departure().is_none()
+            let is_gone = member.record.place == Place::Absent && member.server.is_none() && member.endpoint.is_none();
+            is_gone
+                && facts.has_answer()
+                && !has_order(member.record, facts)
+                && member.record.listed.departure().is_none()
         };
         self.members.iter().filter(is_spent).map(|member| member.record.id).collect()
     }
+}
+
+/// A person's drain outlasts its server for a while, since a source may unlist an app that is being worked on.
+fn has_order(record: &Record, facts: &Facts<'_>) -> bool {
+    let Policy { remove_after, drain_timeout, .. } = *facts.policy;
+    let lasts = if record.is_from_dns { remove_after } else { remove_after.max(drain_timeout) };
+    record.order.is_some() && record.listed.unlisted_since().is_none_or(|since| facts.now.since(since) < lasts)
 }
 
 /// Returns each record's server, and the free slots.
@@ -68,7 +80,7 @@ fn follow_haproxy<'a>(facts: &Facts<'a>, memory: &mut Memory) -> (Vec<Option<&'a
     };
     let Pairs { paired: mut servers, unknown } = pairing::with_servers(entries, facts);
     let (mut free_slots, new): (Vec<&Server>, Vec<&Server>) = unknown.into_iter().partition(|it| it.is_empty_slot());
-    free_slots.retain(|slot| !slot.backup && !facts.ignores(slot));
+    free_slots.retain(|slot| slot.origin == Origin::Slot && !slot.backup && !facts.ignores(slot));
     entries.extend(new.iter().map(|server| state.new_entry(server.address, facts.now)));
     servers.extend(new.into_iter().map(Some));
 
@@ -103,6 +115,12 @@ fn follow_listing<'a>(
         return endpoints;
     }
     state.first_fill = false;
+    for record in memory.entries.iter_mut().map(|entry| &mut entry.record) {
+        let is_new = record.place == Place::Absent && !record.is_under_command && record.phase() == Phase::Joining;
+        if is_new && facts.peers.at(record.address).any(|there| there.promised) {
+            record.promise = Promise::Heard;
+        }
+    }
     if facts.backend.sticky && mode != Mode::Declared {
         for address in leaving_with_sessions(facts, memory, listing) {
             // It is brought in like a draining server that a reload has lost.

@@ -24,6 +24,12 @@ pub struct BackendState {
     /// For a version that the source is renaming in place: each former name that it still lists, with the present one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) renamed: Vec<(Label, Label)>,
+    /// The versions that are listed, in the order in which they came.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) arrivals: Vec<Label>,
+    /// It has had a server in service, so clients may count on it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(in crate::plan) has_served: bool,
 }
 
 impl BackendState {

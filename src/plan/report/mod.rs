@@ -1,5 +1,6 @@
 //! What a pass has found, for the status, `wait`, peers and the reload files; and when to look again.
 
+mod blockers;
 pub mod pace;
 pub mod server;
 mod warnings;
@@ -36,6 +37,8 @@ pub struct Report {
     pub watch: Vec<u32>,
     pub pace: Pace,
     pub wake_at: Time,
+    /// When the longest drain under way began. A retired server's lasts until its last connection has ended.
+    pub oldest_drain: Option<Time>,
 }
 
 impl Report {
@@ -57,7 +60,10 @@ impl Report {
             watch: Vec::new(),
             pace: if is_in_trial || awaits_peers { Pace::Watch } else { Pace::Rest },
             wake_at: Time::NEVER,
+            oldest_drain: None,
         };
+        let blockers = blockers::of(facts, roster, capacity, report.rollout.as_ref());
+        report.warnings.extend(blockers.into_iter().map(Warning::Blocked));
         for member in members {
             report.add(member, is_in_trial, facts);
         }
@@ -66,7 +72,12 @@ impl Report {
 
     fn add(&mut self, member: &Member<'_>, is_in_trial: bool, facts: &Facts<'_>) {
         if server::is_shown(member) {
-            self.servers.push(ServerReport::of(member, self.paused, facts));
+            let shown = ServerReport::of(member, self.paused, facts);
+            if shown.phase == Phase::Draining || (shown.phase == Phase::Retired && member.vitals.has_connections()) {
+                let since = member.life().drain_since().unwrap_or(shown.since);
+                self.oldest_drain = Some(self.oldest_drain.map_or(since, |oldest| oldest.min(since)));
+            }
+            self.servers.push(shown);
         }
         let awaits_check = member.phase() == Phase::Draining && !member.record.is_proven();
         self.filled &= member.record.is_settled() && member.phase() != Phase::Joining && !awaits_check;

@@ -35,7 +35,10 @@ pub fn is_watched(member: &Member<'_>) -> bool {
     let phase = member.next_phase();
     let is_out_by_person = phase == Phase::Manual && !server.setting.in_service();
     let is_out_by_tracking = server.tracks.is_some() && server.imposed != Admin::Ready;
-    if matches!(phase, Phase::Held | Phase::Draining) || member.life().is_put_back() {
+    // Even while paused, a leaving server that is out of service may have clients that a peer has to know of.
+    let waits_to_leave = member.cause().is_some() && matches!(phase, Phase::Joining | Phase::Standby);
+    let is_ramping = server.is_ramping && server.setting.in_service();
+    if matches!(phase, Phase::Held | Phase::Draining) || member.life().is_put_back() || waits_to_leave || is_ramping {
         true
     } else if phase == Phase::Retired {
         !member.vitals.emptied || !member.record.is_settled()

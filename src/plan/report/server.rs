@@ -8,6 +8,7 @@ use crate::model::{
 use crate::plan::facts::Facts;
 use crate::plan::reason::Reason;
 use crate::plan::server::member::Member;
+use crate::plan::server::promise::Promise;
 use crate::plan::server::record::{Place, RecordId};
 
 #[derive(Clone, Debug)]
@@ -26,10 +27,13 @@ pub struct ServerReport {
     pub ignored: bool,
     /// A person has drained it.
     pub drained: bool,
+    /// A person or its agent check has set it in HAProxy.
+    pub is_set_by_others: bool,
+    pub promise: Promise,
     /// The source lists it as ready, and nobody has taken it out.
     pub wanted_in: bool,
     pub up: bool,
-    /// Its check passes, and it serves or is on standby.
+    /// It serves or is on standby, and its check passes or tells a role.
     pub proven: bool,
     /// It has no check, and no address that the agent could connect to.
     pub is_unprovable: bool,
@@ -62,16 +66,23 @@ impl ServerReport {
         }
     }
 
+    /// It could have a yes, and has had none from this agent.
+    pub fn awaits_promise(&self) -> bool {
+        let is_out = self.phase == Phase::Retired && self.settled && !self.wanted_in;
+        is_out && self.managed && self.promise != Promise::Given && !matches!(self.reason, Reason::Follows(..))
+    }
+
     pub(super) fn of(member: &Member<'_>, paused: bool, facts: &Facts<'_>) -> Self {
         let (record, vitals, since) = (&member.record, &member.vitals, member.life().since());
-        let (phase, reason) = phase_by_tracking(member).unwrap_or_else(|| (member.phase(), reason(member, paused)));
-        let emptied = vitals.emptied || record.place.is_absent();
-        let idle = vitals.idle_since.map(|idle_since| facts.now.since(idle_since.max(since)));
+        let (phase, reason) = phase_by_tracking(member).unwrap_or_else(|| (own_phase(member), reason(member, paused)));
+        let emptied = vitals.emptied || (record.place.is_absent() && member.server.is_none());
+        let idle = vitals.idle().map(|idle| idle.min(facts.now.since(since)));
+        let resolved = member.server.filter(|server| !server.is_unresolved());
         Self {
             record: record.id,
             name: member.server.map(|server| server.name.clone()),
             address: record.address,
-            destination: member.server.map_or(Destination::new(record.address, None), Server::destination),
+            destination: resolved.map_or(Destination::new(record.address, None), Server::destination),
             is_unprovable: member.server.is_some_and(|server| server.is_unchecked() && server.address.is_none()),
             phase,
             since,
@@ -80,12 +91,14 @@ impl ServerReport {
             managed: member.managed,
             ignored: member.server.is_some_and(|server| facts.ignores(server)),
             drained: record.order.is_some(),
+            is_set_by_others: member.phase() == Phase::Manual,
+            promise: record.promise,
             wanted_in: member.is_wanted_in(),
             up: member.server.is_some_and(|server| server.health != Health::Down),
             proven: matches!(phase, Phase::Serving | Phase::Standby)
                 && !member.life().is_put_back()
                 && record.is_settled()
-                && member.works(),
+                && (member.works() || member.lacks_role(facts)),
             counted: member.counted,
             weight: member.server.map_or(0, |server| server.setting.weight),
             connections: vitals.connections,
@@ -93,7 +106,7 @@ impl ServerReport {
             idle: if emptied && phase == Phase::Retired { Some(Duration::MAX) } else { idle },
             endpoint: record.endpoint.clone(),
             host: record.host.clone(),
-            declared_by_host: member.server.is_some_and(|server| server.host.is_some()),
+            declared_by_host: member.server.is_some_and(|server| server.host.is_some() && !server.filled_by_dns),
             version: record.version.clone(),
             keep: keep(member).map(|keep| (record.origin, keep)),
         }
@@ -102,8 +115,14 @@ impl ServerReport {
 
 /// Whatever HAProxy has or is about to have, and endpoints that are being kept out.
 pub fn is_shown(member: &Member<'_>) -> bool {
-    let is_listed_ready = member.endpoint.is_some() && member.record.listed.is_ready();
-    !member.record.place.is_absent() || is_listed_ready || member.record.order.is_some()
+    let record = &member.record;
+    let is_kept_out = member.endpoint.is_some() && (record.listed.is_ready() || record.promise.binds());
+    !record.place.is_absent() || member.server.is_some() || is_kept_out || record.order.is_some()
+}
+
+/// An app that has taken itself out is left alone as if a person had, but it is leaving.
+fn own_phase(member: &Member<'_>) -> Phase {
+    if member.phase() == Phase::Manual && member.record.is_withdrawn { Phase::Draining } else { member.phase() }
 }
 
 /// A server in service is out all the same while the one that it tracks is.

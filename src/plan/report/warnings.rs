@@ -3,6 +3,7 @@
 use crate::model::{Admin, Backend, Label, Mode, Origin, Phase, Server};
 use crate::plan::backend::roster::Roster;
 use crate::plan::facts::Facts;
+use crate::plan::server::member::Member;
 use crate::plan::warning::Warning;
 
 pub fn of(facts: &Facts<'_>, roster: &Roster<'_>) -> Vec<Warning> {
@@ -13,8 +14,11 @@ pub fn of(facts: &Facts<'_>, roster: &Roster<'_>) -> Vec<Warning> {
     let lacks_slots = (roster.mode == Mode::Slots || has_no_other_way) && slots().next().is_none();
     let is_holding = || members.iter().any(|member| member.phase() == Phase::Held);
     let mut overdue = members.iter().filter(|member| member.is_wanted_in() && member.is_overdue(facts));
+    let is_empty = roster.state.has_served && !members.iter().any(Member::takes_clients);
 
     let found = [
+        is_empty.then_some(Warning::Empty),
+        takeover(roster),
         lacks_slots.then_some(Warning::NoSlots),
         slots().any(|slot| !slot.can_take_address()).then_some(Warning::SlotsWithoutAddress),
         backend.slot_loss.map(Warning::SlotLoss),
@@ -26,6 +30,13 @@ pub fn of(facts: &Facts<'_>, roster: &Roster<'_>) -> Vec<Warning> {
         if lacks_slots && roster.mode == Mode::Slots { None } else { roster.obstacle.clone() },
     ];
     found.into_iter().flatten().collect()
+}
+
+fn takeover(roster: &Roster<'_>) -> Option<Warning> {
+    let live = &roster.state.rollout.as_ref()?.live;
+    let serving = || roster.members.iter().filter(|member| member.takes_clients() && !member.is_backup());
+    let by = serving().next().filter(|_| serving().all(|member| !member.live))?.record.version.clone()?;
+    Some(Warning::Takeover { by, live: live.clone() })
 }
 
 fn cookie_fault(backend: &Backend) -> Option<Warning> {

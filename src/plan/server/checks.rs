@@ -8,17 +8,18 @@ use crate::plan::facts::Facts;
 /// Adds to a change of setting whatever it needs of the server's checks.
 pub fn complete(change: &mut Change, member: &mut Member<'_>, server: &Server, facts: &Facts<'_>) {
     change.check = switch_check(member, server, facts);
-    let health_is_known = (server.health == Health::Down || member.record.is_proven()) && !server.in_maint();
+    let was_proven = member.record.is_proven() || member.record.proof.has_lapsed();
+    let health_is_known = (server.health == Health::Down || was_proven) && !server.in_maint();
     if change.check == Some(true) && facts.backend.check_switch_resets_health && health_is_known {
-        change.restated_health = Some(server.health != Health::Down);
+        change.restated_health = Some(if server.health == Health::Down { Health::Down } else { Health::Up });
     }
     if member.phase() != Phase::Manual {
-        change.health = force_health(member, server, facts);
+        change.health = force_health(member, server, change.check.unwrap_or(server.check == Check::On), facts);
         change.agent_check = switch_agent_check(member, server);
     } else if would_serve_unchecked(member, server) {
         // Its weight follows once it is DOWN, and its check then decides as it did before the reload.
         change.weight = (server.setting.weight > 0).then_some(0);
-        change.health = Some(false);
+        change.health = Some(Health::Down);
     }
 }
 
@@ -50,6 +51,7 @@ fn is_checked_by_connect(member: &Member<'_>, server: &Server, facts: &Facts<'_>
         && matches!(member.next_phase(), Phase::Held | Phase::Draining)
         && server.check != Check::Absent
         && server.address.is_some()
+        && !member.record.proof.has_lapsed()
 }
 
 /// A person put it in service while it was unproven, and a reload has taken it out.
@@ -84,7 +86,7 @@ fn switch_agent_check(member: &mut Member<'_>, server: &Server) -> Option<bool> 
     }
 }
 
-fn force_health(member: &Member<'_>, server: &Server, facts: &Facts<'_>) -> Option<bool> {
+fn force_health(member: &Member<'_>, server: &Server, check_on: bool, facts: &Facts<'_>) -> Option<Health> {
     let probed = facts.probe_of(server);
     let is_down = server.health == Health::Down && !server.in_maint();
     let joins = member.next_phase() == Phase::Joining && !member.target.in_service();
@@ -94,12 +96,15 @@ fn force_health(member: &Member<'_>, server: &Server, facts: &Facts<'_>) -> Opti
         // Marking it DOWN would strand it, and so would `init-state` as it leaves `maint`.
         let may_be_down = is_down || (server.in_maint() && server.agent_check == Check::Absent);
         let enters_service = !server.setting.in_service() && member.target.in_service();
-        (may_be_down && member.record.is_proven() && enters_service).then_some(true)
+        (may_be_down && member.record.is_proven() && enters_service).then_some(Health::Up)
     } else if is_checked_by_connect(member, server, facts) {
-        probed.filter(|connects| *connects == is_down && !server.in_maint())
+        let health = if probed? { Health::Up } else { Health::Down };
+        (health != server.health && !server.in_maint()).then_some(health)
+    } else if member.record.proof == Proof::Lapsed && check_on {
+        Some(Health::Stopping)
     } else if member.record.proof == Proof::None && (joins || server.setting.admin == Admin::Maint) {
-        Some(false)
+        Some(Health::Down)
     } else {
-        (probed == Some(true) && !member.vitals.marked_up && probe_for(member, facts).is_some()).then_some(true)
+        (probed == Some(true) && !member.vitals.marked_up && probe_for(member, facts).is_some()).then_some(Health::Up)
     }
 }

@@ -14,7 +14,7 @@ fn pursue(member: &mut Member<'_>, goal: Goal) {
     let condition = Condition {
         is_proven: member.record.is_proven(),
         in_service: member.in_service(),
-        is_up: member.is_checked_and_up(),
+        is_up: member.can_await_proof(),
     };
     member.aim = life::aim(member.life(), goal, condition);
 }
@@ -22,22 +22,28 @@ fn pursue(member: &mut Member<'_>, goal: Goal) {
 pub fn leave_alone(member: &mut Member<'_>, facts: &Facts<'_>) {
     member.reason = match member.server {
         Some(server) if server.shares_name => Reason::SharesName,
+        Some(server) if server.is_unresolved() => Reason::DroppedByDns,
         Some(server) if facts.ignores(server) => Reason::Ignored,
         Some(server) if !member.managed && server.backup => Reason::Backup,
         Some(_) if !member.managed => Reason::Unlistable,
         None if member.record.place.is_absent() => Reason::Deleted,
+        _ if member.record.is_withdrawn => Reason::Withdrawn(member.record.setting),
         _ => Reason::Manual(member.record.setting),
     };
 }
 
 pub fn serve(member: &mut Member<'_>, weights: &Weights, facts: &Facts<'_>) {
-    pursue(member, Goal::Serve);
+    // A failover then needs nothing but HAProxy's check.
+    let lacks_role = member.lacks_role(facts);
+    pursue(member, if lacks_role { Goal::ServeUnproven } else { Goal::Serve });
     if member.aim != Some(Aim::Serving) {
         return await_proof(member, facts);
     }
     let stays = member.life().is_serving() && member.in_service();
     member.target = AdminSetting::serving(weights.of(member));
-    member.reason = if stays && member.server.is_some_and(|server| server.health == Health::Down) {
+    member.reason = if lacks_role {
+        Reason::LacksRole
+    } else if stays && member.server.is_some_and(|server| server.health == Health::Down) {
         Reason::Failing
     } else if member.record.is_proven() {
         weights.tuned(member).map_or(Reason::Serving, Reason::Tuned)
@@ -115,11 +121,11 @@ pub fn retire(member: &mut Member<'_>, cause: Cause, ending: Option<Ending>) {
 }
 
 /// Where `drain` would send a server's queued clients elsewhere, it gets only weight 0 until it has gone quiet.
-pub fn spare_queue(member: &mut Member<'_>, facts: &Facts<'_>) {
+pub fn spare_queue(member: &mut Member<'_>) {
     const QUIET: Duration = Duration::from_secs(1);
     let Some(server) = member.server.filter(|server| server.drain_moves_queue) else { return };
     let has_clients = matches!(member.next_phase(), Phase::Draining | Phase::Standby) && server.health != Health::Down;
-    let is_quiet = server.load.is_some() && member.vitals.idle_since.is_some_and(|at| facts.now.since(at) >= QUIET);
+    let is_quiet = server.load.is_some() && member.vitals.idle() >= Some(QUIET);
     if member.target == AdminSetting::DRAIN && server.setting.admin == Admin::Ready && has_clients && !is_quiet {
         member.target = AdminSetting::WEIGHTLESS;
     }

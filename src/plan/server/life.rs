@@ -43,7 +43,7 @@ pub enum Life {
 pub enum Goal {
     /// Take new clients, once proven.
     Serve,
-    /// Take new clients with no proof, since no other server would.
+    /// Be in service with no proof: no other server would take clients, or its own check keeps them away.
     ServeUnproven,
     /// Be proven, and take no new clients.
     StandBy,
@@ -60,7 +60,7 @@ pub enum Goal {
 pub struct Condition {
     pub is_proven: bool,
     pub in_service: bool,
-    /// It has a check, and HAProxy takes it for UP.
+    /// Its sticky clients reach it, and it can be proven without sending them away.
     pub is_up: bool,
 }
 

@@ -2,6 +2,7 @@
 
 use super::life::{Aim, Life};
 use super::observe;
+use super::proof::Proof;
 use super::record::{Entry, Record};
 use super::vitals::Vitals;
 use crate::model::{Action, Admin, AdminSetting, Cause, Check, Endpoint, Health, Phase, Server};
@@ -31,6 +32,8 @@ pub struct Member<'a> {
     pub live: bool,
     /// It counts toward the floor.
     pub counted: bool,
+    /// Its version was put aside, and it is being proven again for a takeover.
+    pub is_recalled: bool,
 
     /// Absent if it stays in its state.
     pub aim: Option<Aim>,
@@ -52,6 +55,7 @@ impl<'a> Member<'a> {
             intent: Intent::LeaveAlone,
             live: true,
             counted: false,
+            is_recalled: false,
             aim: record.aim(),
             target: record.setting,
             placement: None,
@@ -98,14 +102,35 @@ impl<'a> Member<'a> {
         self.record.is_proven() && self.seems_alive()
     }
 
-    pub fn is_checked_and_up(&self) -> bool {
-        self.server
-            .is_some_and(|server| server.check != Check::Absent && server.health == Health::Up && !server.in_maint())
+    pub fn takes_clients(&self) -> bool {
+        self.in_service() && self.seems_alive()
+    }
+
+    pub fn is_ramping(&self) -> bool {
+        self.server.is_some_and(|server| server.is_ramping)
+    }
+
+    /// Its sticky clients reach it, and it can be proven without sending them away.
+    pub fn can_await_proof(&self) -> bool {
+        let Some(server) = self.server.filter(|server| !server.in_maint()) else { return false };
+        let is_up =
+            server.health == Health::Up || (server.health == Health::Stopping && self.record.proof.has_lapsed());
+        is_up && (server.check != Check::Absent || self.phase() == Phase::Draining)
+    }
+
+    /// Its check tells a role, which it does not have now. HAProxy sends it nothing until it has.
+    pub fn lacks_role(&self, facts: &Facts<'_>) -> bool {
+        let is_down = |server: &Server| {
+            server.health == Health::Down
+                && !server.in_maint()
+                && (server.check == Check::On || server.tracks.is_some())
+        };
+        facts.policy.checks_roles() && self.record.proof == Proof::Awaited && self.server.is_some_and(is_down)
     }
 
     /// The source lists it as ready, and no person has taken it out.
     pub fn is_wanted_in(&self) -> bool {
-        matches!(self.intent, Intent::Serve | Intent::StandBy)
+        matches!(self.intent, Intent::Serve | Intent::StandBy) || self.is_recalled
     }
 
     /// Why it is leaving, if it is.

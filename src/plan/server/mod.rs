@@ -2,10 +2,12 @@
 
 pub mod checks;
 pub mod decide;
+pub mod idle;
 pub mod life;
 pub mod listed;
 pub mod member;
 pub mod observe;
+pub mod promise;
 pub mod proof;
 pub mod record;
 pub mod retire;

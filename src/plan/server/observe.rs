@@ -1,9 +1,13 @@
 //! Compares a server with its record, and works out who changed what: the agent, a reload, or a person.
 
+use std::time::Duration;
+
 use super::life::{Aim, Event, Life};
+use super::listed::Listed;
+use super::promise::Promise;
 use super::proof::{Evidence, Proof};
 use super::record::{Entry, Place, Record, StepUnderWay};
-use crate::model::{Admin, AdminSetting, Check, Origin, Phase, Server, Time, Weight};
+use crate::model::{Admin, AdminSetting, Check, DrainChecks, OldWorkersCount, Origin, Phase, Server, Time, Weight};
 use crate::plan::facts::Facts;
 
 /// What has become of HAProxy's process since the records were last compared with it.
@@ -17,11 +21,14 @@ pub enum Process {
 
 /// Neither ignored, nor beyond the source and not named by a person.
 pub fn is_managed(record: &Record, server: &Server, facts: &Facts<'_>) -> bool {
-    !facts.ignores(server) && (record.is_under_command || !facts.is_beyond_source(server))
+    !facts.ignores(server) && !server.is_unresolved() && (record.is_under_command || !facts.is_beyond_source(server))
 }
 
 /// HAProxy has this record's server.
 pub fn present(entry: &mut Entry, server: &Server, process: Process, facts: &Facts<'_>) {
+    if server.is_unresolved() {
+        return dropped_by_dns(entry, server, facts.now);
+    }
     let (record, now) = (&mut entry.record, facts.now);
     let place_before = record.place;
     let has_arrived = !place_before.is_in_haproxy();
@@ -33,18 +40,21 @@ pub fn present(entry: &mut Entry, server: &Server, process: Process, facts: &Fac
         start_over(entry, now);
     }
     let record = &mut entry.record;
+    record.is_from_dns = server.filled_by_dns;
     follow_address(record, server);
     follow_step(record, server.setting, is_first_look, now);
 
     // With no records, a weight of 0 may as well be a person's.
     let stands_for_drain = process == Process::Reloaded && is_drain_from_state_file(server, facts);
     // The agent's own step, or a file that it keeps, has brought the server in.
-    let was_expected = place_before != Place::Absent && record.is_ours();
+    let was_placed = place_before != Place::Absent && record.is_ours();
+    // DNS has given a drained address to another server.
+    let was_expected = was_placed || (server.filled_by_dns && record.order.is_some() && server.setting.in_service());
     if !is_managed(record, server, facts) {
         let event =
             if server.setting.in_service() { Event::FoundInService } else { Event::SetByPerson { before: None } };
         take_as_found(record, event, server, now);
-    } else if has_arrived && !was_expected && stands_for_drain {
+    } else if has_arrived && !was_expected && stands_for_drain && !record.life.is_serving() {
         take_as_found(record, Event::FoundDrained, server, now);
     } else if has_arrived && !was_expected {
         adopt(record, server, now);
@@ -59,7 +69,15 @@ pub fn present(entry: &mut Entry, server: &Server, process: Process, facts: &Fac
     } else if record.life.is_put_back() {
         record.undergo(Event::Reached(Aim::Draining), now);
     }
+    update_vitals(entry, server, facts);
     update_proof(entry, server, facts);
+}
+
+/// The record stays with the emptied server only until the connections to its address have ended.
+fn dropped_by_dns(Entry { record, vitals }: &mut Entry, server: &Server, now: Time) {
+    take_as_found(record, Event::FoundInMaint, server, now);
+    record.drop_place();
+    vitals.update(server, None, None, now);
 }
 
 /// HAProxy does not have this record's server.
@@ -83,13 +101,14 @@ pub fn missing(entry: &mut Entry, process: Process, now: Time) {
     }
     record.drop_place();
     // Only a person deletes from a running process a server that the agent has not retired.
-    let by_a_person = process == Process::Same && !is_retired;
+    let by_a_person = process == Process::Same && !is_retired && !record.is_from_dns;
     record.undergo(if by_a_person { Event::SetByPerson { before: None } } else { Event::FoundInMaint }, now);
 }
 
 fn start_over(entry: &mut Entry, now: Time) {
     entry.vitals.start_over(now);
-    if entry.record.proof == Proof::Awaited {
+    entry.record.quiet = None;
+    if !entry.record.is_proven() {
         entry.record.proof = Proof::None;
     }
 }
@@ -155,6 +174,18 @@ fn adopt(record: &mut Record, server: &Server, now: Time) {
     };
     take_as_found(record, event, server, now);
     record.tuned_weight = tuned_weight(server);
+    match event {
+        Event::FoundInMaint => record.promise = record.promise.max(Promise::Possible),
+        // Nothing tells what the source has said of it since it was last proven.
+        Event::FoundDrained if record.listed.is_ready() => record.listed = Listed::Unready,
+        Event::SetByPerson { .. } => record.is_withdrawn = may_be_withdrawn(server),
+        _ => {}
+    }
+}
+
+/// HAProxy does not show whether an agent check or a person has taken a server out.
+fn may_be_withdrawn(server: &Server) -> bool {
+    server.agent_check == Check::On && !server.setting.in_service() && !is_out_by_config(server)
 }
 
 fn tuned_weight(server: &Server) -> Option<Weight> {
@@ -205,6 +236,7 @@ fn within_one_process(record: &mut Record, server: &Server, now: Time) {
         record.tuned_weight = Weight::new(seen.weight.into());
     } else {
         take_as_found(record, Event::SetByPerson { before: Some(set) }, server, now);
+        record.is_withdrawn = set.in_service() && may_be_withdrawn(server);
     }
 }
 
@@ -212,10 +244,10 @@ fn within_one_process(record: &mut Record, server: &Server, now: Time) {
 fn follow_person(record: &mut Record, server: &Server, before: Option<AdminSetting>, now: Time) {
     let seen = server.setting;
     // `state ready` after `state maint` does not bring back a weight that the agent had set to 0.
-    let is_out_of_maint = record.setting.admin == Admin::Maint && seen.weight == 0;
+    let is_out_of_maint = record.setting.admin == Admin::Maint && seen.admin != Admin::Maint && seen.weight == 0;
     let is_weightless_again = before == Some(AdminSetting::WEIGHTLESS) && seen == AdminSetting::WEIGHTLESS;
-    let is_wanted_in = record.listed.is_ready() && record.order.is_none();
-    let is_back_in_service = seen.in_service() && (is_wanted_in || before.is_none_or(AdminSetting::in_service));
+    let is_back_in_service =
+        seen.in_service() && (record.is_asked_for() || before.is_none_or(AdminSetting::in_service));
 
     if (is_out_of_maint && before.is_some_and(AdminSetting::is_signature)) || is_weightless_again {
         take_as_found(record, Event::FoundDrained, server, now);
@@ -226,14 +258,36 @@ fn follow_person(record: &mut Record, server: &Server, before: Option<AdminSetti
     }
 }
 
+fn update_vitals(Entry { record, vitals }: &mut Entry, server: &Server, facts: &Facts<'_>) {
+    let saved = record.quiet.as_deref().copied();
+    vitals.update(server, facts.probe_of(server), saved, facts.now);
+    let quiet = vitals.quiet().filter(|_| record.phase() == Phase::Draining);
+    if quiet == saved {
+        return;
+    }
+    // The counters of the current process say nothing of an old worker's requests.
+    let has_no_old_worker = server.load.is_some_and(|load| load.old_workers == OldWorkersCount::NotNeeded);
+    // Not every pause between two clicks is worth a write. The first is, since this agent may not live long.
+    let least =
+        if vitals.has_saved_quiet { facts.policy.session_idle(facts.backend.sticky) / 10 } else { Duration::ZERO };
+    record.quiet = quiet.filter(|quiet| has_no_old_worker && facts.now.since(quiet.since) >= least).map(Box::new);
+    vitals.has_saved_quiet |= record.quiet.is_some();
+}
+
 fn update_proof(Entry { record, vitals }: &mut Entry, server: &Server, facts: &Facts<'_>) {
     let probed = facts.probe_of(server);
-    vitals.update(server, probed, facts.now);
     let evidence = Evidence {
         is_joining: record.phase() == Phase::Joining && record.aim().is_none(),
         is_leaving_maint: record.step.is_some() && record.setting.admin != Admin::Maint,
         connects: probed == Some(true) || server.address.is_none(),
         marked_up: vitals.marked_up,
+        check_will_resume: facts.policy.drain_checks == DrainChecks::Connect,
     };
     record.proof = record.proof.next(server, evidence);
+    if facts.policy.checks_roles() && !server.in_maint() {
+        if record.is_proven() && !record.has_role {
+            record.in_service_since = facts.now;
+        }
+        record.has_role = record.is_proven();
+    }
 }

@@ -2,14 +2,21 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::idle::Quiet;
 use super::life::{self, Aim, Event, Life};
 use super::listed::Listed;
+use super::promise::Promise;
 use super::proof::Proof;
 use super::vitals::Vitals;
 use crate::model::{Address, Admin, AdminSetting, Cause, Label, Origin, Phase, ServerName, Time, Weight};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RecordId(pub(in crate::plan) u64);
+
+impl RecordId {
+    /// For a step on a server that has no record.
+    pub(in crate::plan) const NONE: Self = Self(0);
+}
 
 /// One server, or one endpoint that has none.
 #[derive(Clone, Debug, PartialEq, Hash)]
@@ -26,6 +33,11 @@ pub struct Record {
     /// Present while HAProxy has the server, and shows something else than `setting`.
     pub step: Option<StepUnderWay>,
     pub proof: Proof,
+    pub promise: Promise,
+    /// When it last entered service or took its role. Being held does not interrupt that.
+    pub in_service_since: Time,
+    /// While it drains.
+    pub quiet: Option<Box<Quiet>>,
 
     pub listed: Listed,
     /// The name of its workload, such as a pod.
@@ -41,6 +53,12 @@ pub struct Record {
     /// A person has named it in a command, and it is not yet back as it was. Until then even a `backup` is moved.
     pub is_under_command: bool,
     pub agent_check_disabled: bool,
+    /// Its agent check has taken it out of service.
+    pub is_withdrawn: bool,
+    /// Where the check tells a role: it was UP when it was last out of `maint`.
+    pub has_role: bool,
+    /// The record is of its address, which DNS may move to another server or drop.
+    pub is_from_dns: bool,
 }
 
 /// A record, with what is known of its server and not saved.
@@ -86,6 +104,9 @@ impl Record {
             setting: AdminSetting::MAINT,
             step: None,
             proof: Proof::None,
+            promise: Promise::None,
+            in_service_since: now,
+            quiet: None,
             listed: Listed::Ready,
             endpoint: None,
             host: None,
@@ -95,6 +116,9 @@ impl Record {
             order: None,
             is_under_command: false,
             agent_check_disabled: false,
+            is_withdrawn: false,
+            has_role: false,
+            is_from_dns: false,
         }
     }
 
@@ -103,7 +127,32 @@ impl Record {
     }
 
     pub fn undergo(&mut self, event: Event, now: Time) {
+        let was_serving = self.life.is_serving();
         self.life = life::next(self.life, event, now);
+        if self.life.is_serving() && !was_serving {
+            self.in_service_since = self.life.since();
+            self.promise = Promise::None;
+            self.is_withdrawn = false;
+        }
+    }
+
+    /// A server that someone else has set is the agent's to move again.
+    pub fn take_over(&mut self, now: Time) {
+        if self.phase() != Phase::Manual {
+            return;
+        }
+        let event = if self.place.is_absent() || self.setting.admin == Admin::Maint {
+            Event::FoundInMaint
+        } else if self.setting.in_service() {
+            Event::FoundInService
+        } else {
+            Event::FoundDrained
+        };
+        self.undergo(event, now);
+    }
+
+    pub fn last_changed(&self) -> Time {
+        self.life.since().max(self.quiet.as_ref().map(|quiet| quiet.since).unwrap_or_default())
     }
 
     pub fn aim(&self) -> Option<Aim> {
@@ -118,6 +167,11 @@ impl Record {
         self.proof == Proof::Given
     }
 
+    /// The source lists it as ready, and no person has drained it.
+    pub fn is_asked_for(&self) -> bool {
+        self.listed.is_ready() && self.order.is_none()
+    }
+
     /// The agent put it into HAProxy, and may take it out again.
     pub fn is_ours(&self) -> bool {
         self.origin != Origin::Declared
@@ -129,6 +183,8 @@ impl Record {
 
     /// The record may lack its latest changes, so what HAProxy shows is taken as found, as with no record at all.
     pub fn doubt(&mut self) {
+        self.promise = Promise::Possible;
+        self.quiet = None;
         if self.phase() != Phase::Manual {
             self.place = Place::Absent;
             self.proof = Proof::None;

@@ -59,7 +59,8 @@ fn is_dead(member: &Member<'_>, facts: &Facts<'_>) -> bool {
     let is_unlisted = member.record.listed.unlisted_since().is_some();
     let is_long_ago = |since| facts.now.since(since) >= facts.policy.dead_after;
     let is_long_dead = server.load.is_some() && member.vitals.down_since.is_some_and(is_long_ago);
-    (is_unlisted && has_failed) || (member.phase() == Phase::Draining && is_long_dead)
+    let is_unused_in_role = facts.policy.checks_roles() && server.load.is_some_and(|load| load.connections == 0);
+    ((is_unlisted || is_unused_in_role) && has_failed) || (member.phase() == Phase::Draining && is_long_dead)
 }
 
 /// Whether the server's own sessions are over, here and on every peer.
@@ -75,8 +76,7 @@ pub fn drain_is_over(member: &Member<'_>, facts: &Facts<'_>) -> Result<Ending, W
         return Err(Wait::OldWorkers);
     }
     let needed = facts.policy.session_idle(facts.backend.sticky);
-    let idle_since = member.vitals.idle_since.ok_or(Wait::Connections(load.connections))?.max(since);
-    let idle = facts.now.since(idle_since);
+    let idle = member.vitals.idle().ok_or(Wait::Connections(load.connections))?.min(facts.now.since(since));
     if idle < needed {
         return Err(Wait::Idle { idle, needed });
     }

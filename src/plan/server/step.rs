@@ -37,7 +37,7 @@ pub fn derive(facts: &Facts<'_>, members: &mut [Member<'_>]) -> Vec<Step> {
 /// While the agent is not acting, a step that HAProxy shows no trace of must not come about through a reload.
 pub fn abandon_unless_begun(member: &mut Member<'_>) {
     let Some((step, server)) = member.record.step.zip(member.server) else { return };
-    if step.aim.is_some() && step.from == server.setting {
+    if step.from == server.setting && member.phase() != Phase::Manual {
         member.record.step = None;
         member.record.setting = server.setting;
         member.aim = None;
@@ -86,6 +86,9 @@ fn note(member: &mut Member<'_>, is_due: bool, now: Time) {
 fn adjust(member: &mut Member<'_>, server: &Server, facts: &Facts<'_>) -> Option<Action> {
     let (from, to) = (server.setting, member.target);
     let mut change = Change::between(from, to);
+    if server.srv_record.is_some() {
+        change.weight = None;
+    }
     change.compute_cookie = comes_in(from, to)
         && server.origin == Origin::Added
         && facts.backend.cookie.is_some()

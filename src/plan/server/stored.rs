@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::idle::Quiet;
 use super::life::{Aim, Life};
 use super::listed::{Departure, Listed};
+use super::promise::Promise;
 use super::proof::Proof;
 use super::record::{Place, Record, RecordId, StepUnderWay};
 use crate::model::{Address, AdminSetting, Cause, Ending, Label, Origin, Phase, ServerName, Time, Weight};
@@ -21,7 +23,7 @@ struct Stored {
     posture: AdminSetting,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pending: Option<Pending>,
-    proof: Proof,
+    proof: StoredProof,
     #[serde(default)]
     notes: Notes,
 }
@@ -32,6 +34,14 @@ enum Presence {
     Placed,
     Lost,
     Absent,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum StoredProof {
+    None,
+    Awaited,
+    Given,
 }
 
 /// A step under way, with the phase that the server is still in.
@@ -74,6 +84,18 @@ notes! {
     freeing: bool,
     muted: bool,
     put_back: bool,
+    lapsed: bool,
+    promise: Option<Promise>,
+    in_service_since: Option<Time>,
+    quiet: Option<Quiet>,
+    withdrawn: bool,
+    has_role: bool,
+    from_dns: bool,
+}
+
+/// The first release did not note a yes, so any server that it has retired may have had one.
+fn unwritten_promise(phase: Phase) -> Promise {
+    if phase == Phase::Retired { Promise::Possible } else { Promise::None }
 }
 
 impl Serialize for Record {
@@ -95,6 +117,7 @@ impl Stored {
         let from = record.step.map(|step| step.from).or(placing_from);
         let since = record.step.map_or(life.since(), |step| step.sent_at);
         let departure = record.listed.departure();
+        let phase = aim.map_or(life.phase(), Aim::phase);
         let notes = Notes {
             endpoint: record.endpoint.clone(),
             host: record.host.clone(),
@@ -116,6 +139,13 @@ impl Stored {
             freeing: record.place == Place::Freeing,
             muted: record.agent_check_disabled,
             put_back: life.is_put_back(),
+            lapsed: record.proof.has_lapsed(),
+            promise: Some(record.promise).filter(|promise| *promise != unwritten_promise(phase)),
+            in_service_since: Some(record.in_service_since).filter(|at| life.is_serving() && *at != life.since()),
+            quiet: record.quiet.as_deref().copied(),
+            withdrawn: record.is_withdrawn,
+            has_role: record.has_role,
+            from_dns: record.is_from_dns,
         };
         Self {
             id: record.id,
@@ -127,11 +157,15 @@ impl Stored {
                 Place::Absent | Place::Placing => Presence::Absent,
             },
             origin: record.origin,
-            phase: aim.map_or(life.phase(), Aim::phase),
+            phase,
             since,
             posture: record.setting,
             pending: from.map(|from| Pending { from, phase: life.phase(), since: Some(life.since()) }),
-            proof: record.proof,
+            proof: match record.proof {
+                Proof::None | Proof::Lapsed | Proof::Renewing => StoredProof::None,
+                Proof::Awaited => StoredProof::Awaited,
+                Proof::Given => StoredProof::Given,
+            },
             notes,
         }
     }
@@ -153,7 +187,15 @@ impl Stored {
             life,
             setting: self.posture,
             step: pending.map(|pending| StepUnderWay { from: pending.from, aim, sent_at: self.since }),
-            proof: self.proof,
+            proof: match self.proof {
+                StoredProof::None if self.notes.lapsed => Proof::Lapsed,
+                StoredProof::None => Proof::None,
+                StoredProof::Awaited => Proof::Awaited,
+                StoredProof::Given => Proof::Given,
+            },
+            promise: self.notes.promise.unwrap_or(unwritten_promise(self.phase)),
+            in_service_since: self.notes.in_service_since.unwrap_or(life.since()),
+            quiet: self.notes.quiet.map(Box::new),
             listed,
             endpoint: self.notes.endpoint,
             host: self.notes.host,
@@ -163,6 +205,9 @@ impl Stored {
             order: self.notes.order,
             is_under_command: self.notes.named,
             agent_check_disabled: self.notes.muted,
+            is_withdrawn: self.notes.withdrawn,
+            has_role: self.notes.has_role,
+            is_from_dns: self.notes.from_dns,
         }
     }
 
@@ -243,11 +288,12 @@ mod tests {
         let places =
             [Place::Absent, Place::Placing, Place::Placed, Place::Freeing, Place::LostInReload, Place::Restoring];
         for life in lives {
-            let plain = Record { life, place: Place::Placed, ..Record::new(RecordId(1), None, Time(0)) };
+            let plain = Record { life, place: Place::Placed, ..Record::new(RecordId(1), None, since) };
             let aims = aims.into_iter().filter(|aim| aim.phase() != life.phase()).map(Some).chain([None]);
             let steps = aims.map(|aim| StepUnderWay { from: AdminSetting::WEIGHTLESS, aim, sent_at: Time(30) });
             let moving = steps.map(|step| Record { step: Some(step), ..plain.clone() });
-            for record in moving.chain(places.map(|place| Record { place, ..plain.clone() })) {
+            let promised = [Promise::Possible, Promise::Given].map(|promise| Record { promise, ..plain.clone() });
+            for record in moving.chain(places.map(|place| Record { place, ..plain.clone() })).chain(promised) {
                 let line = serde_json::to_string(&record).unwrap();
                 assert_eq!(serde_json::from_str::<Record>(&line).unwrap(), record, "{line}");
             }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::idle::{IdleSpell, Quiet};
 use crate::model::{Admin, Counters, Health, Label, Load, OldWorkersCount, Server, Time};
 
 /// None of this outlasts the agent. Each field starts at the value that makes the agent wait longer.
@@ -16,7 +17,10 @@ pub struct Vitals {
     counted_at: Time,
     /// When its counters were last read in the process before this one, until they have been read in this one.
     counted_before_reload: Option<Time>,
-    pub idle_since: Option<Time>,
+    idle_spell: Option<IdleSpell>,
+    pub has_saved_quiet: bool,
+    /// How much of its load it can carry while it is in `slowstart`.
+    pub ramp_percent: u8,
     /// Since when it has been DOWN with no connection.
     pub down_since: Option<Time>,
     /// It has been seen in `maint` with no connection, which lasts for as long as it stays there.
@@ -25,7 +29,7 @@ pub struct Vitals {
     pub sessions_closed: bool,
     /// The agent has marked it UP after its own probe, and will not overrule HAProxy's check a second time.
     pub marked_up: bool,
-    pub refusal: Option<Refusal>,
+    pub refusal: Option<Box<Refusal>>,
 }
 
 /// HAProxy has refused a step.
@@ -38,15 +42,17 @@ pub struct Refusal {
 impl Vitals {
     /// The server is in a new process, or in none.
     pub fn start_over(&mut self, now: Time) {
-        // The old process took its last counts with it, so the time since they were read does not count as idle.
-        // Starting again from zero would let frequent reloads keep a drain from ever ending.
-        let idle_since = self.idle_since.map(|since| since + now.since(self.counted_at));
+        let idle_spell = self.idle_spell.map(|spell| spell.with_gap(self.counted_at, now));
         let counted_before_reload = self.counted_before_reload.or(Some(self.counted_at));
-        *self = Self { idle_since, counted_before_reload, counted_at: now, ..Self::default() };
+        *self = Self { idle_spell, counted_before_reload, counted_at: now, ..Self::default() };
     }
 
-    /// `probed` is the outcome of the agent's own latest probe.
-    pub fn update(&mut self, server: &Server, probed: Option<bool>, now: Time) {
+    /// `probed` is the outcome of the agent's own latest probe, and `saved` what an earlier agent had seen.
+    pub fn update(&mut self, server: &Server, probed: Option<bool>, saved: Option<Quiet>, now: Time) {
+        if let Some(Quiet { since, activity }) = saved.filter(|_| self.activity.is_none()) {
+            self.activity = Some(activity);
+            self.idle_spell = Some(IdleSpell::since(since));
+        }
         if probed == Some(false) || server.in_maint() {
             self.marked_up = false;
         }
@@ -64,7 +70,13 @@ impl Vitals {
             self.emptied = server.in_maint() && load.connections == 0;
         }
         if server.setting.in_service() && server.imposed == Admin::Ready {
-            self.idle_since = None;
+            self.idle_spell = None;
+        }
+        // At weight 0 HAProxy shows no throttle.
+        if !server.is_ramping || !server.setting.in_service() {
+            self.ramp_percent = 0;
+        } else if let Some(load) = &server.load {
+            self.ramp_percent = ramp_percent(load);
         }
     }
 
@@ -76,9 +88,9 @@ impl Vitals {
             None => activity_before != Some(load.activity),
         };
         if load.connections > 0 || load.old_workers == OldWorkersCount::Lost {
-            self.idle_since = None;
-        } else if was_visited || self.idle_since.is_none() {
-            self.idle_since = Some(now);
+            self.idle_spell = None;
+        } else if was_visited || self.idle_spell.is_none() {
+            self.idle_spell = Some(IdleSpell::since(now));
         }
         self.connections = Some(load.connections);
         self.counted_at = now;
@@ -90,9 +102,23 @@ impl Vitals {
         };
     }
 
+    /// As of the last count. Nothing while it has a connection or takes new clients.
+    pub fn idle(&self) -> Option<Duration> {
+        self.idle_spell.map(|spell| spell.length(self.counted_at))
+    }
+
+    pub fn quiet(&self) -> Option<Quiet> {
+        Some(Quiet { since: self.idle_spell?.unbroken_since, activity: self.activity? })
+    }
+
     pub fn has_connections(&self) -> bool {
         self.connections.is_some_and(|open| open > 0)
     }
+}
+
+/// The weight ramps up in sixteenths, and is one of them ahead of `maxconn`.
+fn ramp_percent(load: &Load) -> u8 {
+    load.throttle.filter(|percent| *percent < 100).map_or(100, |percent| percent.saturating_sub(7))
 }
 
 /// For the first count in a process, which starts above zero with `stats-file` or `shm-stats-file`.

@@ -34,7 +34,8 @@ impl Weights {
     }
 
     pub fn of(&self, member: &Member<'_>) -> Weight {
-        let chosen = if self.are_fixed { None } else { self.tuned(member).or(member.record.source_weight) };
+        let is_fixed = self.are_fixed || member.server.is_some_and(|server| server.srv_record.is_some());
+        let chosen = if is_fixed { None } else { self.tuned(member).or(member.record.source_weight) };
         let declared = member.server.filter(|server| server.origin != Origin::Added);
         let configured = declared.and_then(|server| Weight::new(server.configured_weight.into()));
         chosen.or(configured).unwrap_or(self.usual)

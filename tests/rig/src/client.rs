@@ -97,7 +97,7 @@ impl Client {
         let outcome = if self.raw_tcp {
             self.open_tcp().and_then(|mut talk| talk.ping()).map(Outcome::Answered)
         } else {
-            self.request(path, "Connection: close").map(|(head, connection)| conclude(&head, connection))
+            self.request(path, "Connection: close").map(|(head, mut connection)| conclude(&head, &mut connection))
         };
         let outcome = outcome.unwrap_or_else(|error| Outcome::Failed(error.to_string()));
         if let Outcome::Answered(app) = &outcome {
@@ -109,9 +109,9 @@ impl Client {
     /// Starts a download that runs until its app's `end_downloads`.
     #[track_caller]
     pub fn download(&mut self) -> Download {
-        let (head, connection) = self.request("/download", "Connection: close").expect("the download starts");
+        let (head, mut connection) = self.request("/download", "Connection: close").expect("the download starts");
         let app = head.header("x-app").unwrap_or_else(|| panic!("the download was refused: {head:?}")).to_owned();
-        Download { app, reader: thread::spawn(move || conclude(&head, connection)) }
+        Download { app, reader: thread::spawn(move || conclude(&head, &mut connection)) }
     }
 
     #[track_caller]
@@ -144,11 +144,26 @@ impl Client {
     }
 }
 
-fn conclude(head: &Head, mut connection: Connection) -> Outcome {
-    match (head.status(), head.header("x-app"), head.read_body(&mut connection)) {
+fn conclude(head: &Head, connection: &mut Connection) -> Outcome {
+    match (head.status(), head.header("x-app"), head.read_body(connection)) {
         (200, app, Ok(body)) => Outcome::Answered(app.unwrap_or(body.trim()).to_owned()),
         (200, app, Err(error)) => Outcome::Cut(format!("{}: {error}", app.unwrap_or("an app"))),
         (status, app, _) => Outcome::Failed(format!("{status} from {}", app.unwrap_or("HAProxy"))),
+    }
+}
+
+/// A client that sends every request over one connection, which it opens before it has any.
+pub struct KeepAlive(Connection);
+
+impl KeepAlive {
+    #[track_caller]
+    pub fn connect(front: SocketAddr) -> Self {
+        Self(connect(None, front).expect("HAProxy takes the connection"))
+    }
+
+    pub fn get(&mut self) -> Outcome {
+        let asked = send(&mut self.0, "GET / HTTP/1.1\r\nHost: web\r\n\r\n").and_then(|()| Head::read(&mut self.0));
+        asked.map_or_else(|error| Outcome::Failed(error.to_string()), |head| conclude(&head, &mut self.0))
     }
 }
 

@@ -257,18 +257,29 @@ impl Haproxy {
         let old = self.pid();
         // The one connection that is sure to stay with the old worker, and so can tell when it has stopped listening.
         let mut old_worker = Session::open(&self.socket()).expect("HAProxy answers");
-        self.write_config();
-        if self.setup.master_worker {
-            self.processes[0].signal(Signal::USR2);
-        } else {
-            self.launch(&["-x", &self.socket().to_string_lossy(), "-sf", &old.to_string()]);
-        }
+        self.begin_reload();
         until("the old worker stops listening", || {
             self.assert_running();
             old_worker.ask("show info").map_or(true, |info| info.contains("Stopping: 1"))
         });
         drop(old_worker);
         self.until_new_worker(Some(old));
+    }
+
+    /// Returns at once, while the present worker still takes the clients.
+    pub fn begin_reload(&mut self) {
+        self.write_config();
+        if self.setup.master_worker {
+            self.master().signal(Signal::USR2);
+        } else {
+            self.launch(&["-x", &self.socket().to_string_lossy(), "-sf", &self.pid().to_string()]);
+        }
+    }
+
+    #[track_caller]
+    pub fn master(&self) -> &Process {
+        assert!(self.setup.master_worker, "HAProxy runs in master-worker mode");
+        &self.processes[0]
     }
 
     /// The worker that answers on the stats socket.

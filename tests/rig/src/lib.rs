@@ -20,7 +20,7 @@ mod wait;
 
 pub use agent::{Agent, AgentSetup, Status, drainward};
 pub use app::App;
-pub use client::{Client, Conversation, Download, Outcome};
+pub use client::{Client, Conversation, Download, KeepAlive, Outcome};
 pub use endpoints::{Endpoint, EndpointsFile, ready, replace_file, terminating, unready};
 pub use haproxy::{CHECK, Haproxy, HaproxySetup, STICKY, declared, slots};
 pub use http::{Response, http_get, http_request};

@@ -99,6 +99,12 @@ impl Load {
         Self::start(clients.into_iter().collect(), "/", pause, |_| ())
     }
 
+    /// Each client always has one request under way, which takes this long.
+    pub fn always(clients: Vec<Client>, each_takes: Duration) -> Self {
+        let path = format!("/slow/{}", each_takes.as_millis());
+        Self::start(clients, &path, Duration::ZERO, |client| *client = client.stranger())
+    }
+
     /// Regulars that take each request to a random one of these HAProxies.
     pub fn roaming(clients: impl IntoIterator<Item = Client>, pause: Duration, fronts: &[SocketAddr]) -> Self {
         let fronts = fronts.to_vec();

@@ -66,6 +66,12 @@ impl Version {
         self.release >= (major, minor)
     }
 
+    /// The same release, run through a link at `path`, so that its processes have that name.
+    pub fn renamed(self, path: &Path) -> Self {
+        std::os::unix::fs::symlink(&self.program, path).unwrap();
+        Self { program: path.into(), ..self }
+    }
+
     pub fn program(&self) -> &Path {
         &self.program
     }

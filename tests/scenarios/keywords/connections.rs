@@ -1,36 +1,11 @@
 //! Idle connections to a server must not outlive its place in HAProxy.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpStream};
-
 use drainward_rig::*;
 
 use super::traffic::until_everywhere;
 use crate::lab::started;
 
 each_haproxy!(a_keep_alive_client_never_returns_to_a_retired_server);
-
-/// A client that sends every request over one connection.
-struct KeepAlive(BufReader<TcpStream>);
-
-impl KeepAlive {
-    fn connect(front: SocketAddr) -> Self {
-        let stream = TcpStream::connect(front).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        Self(BufReader::new(stream))
-    }
-
-    /// The body of the answer, which is the app's name.
-    fn get(&mut self) -> String {
-        self.0.get_mut().write_all(b"GET / HTTP/1.1\r\nHost: web\r\n\r\n").unwrap();
-        let head = (&mut self.0).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
-        let head: Vec<String> = head.map(|line| line.to_lowercase()).collect();
-        let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
-        let mut body = vec![0; length.parse().unwrap()];
-        self.0.read_exact(&mut body).unwrap();
-        String::from_utf8(body).unwrap()
-    }
-}
 
 fn a_keep_alive_client_never_returns_to_a_retired_server(version: Version) {
     // Before 3.0, `check` asks for this cure.
@@ -57,7 +32,7 @@ fn a_keep_alive_client_never_returns_to_a_retired_server(version: Version) {
     let mut clients: Vec<KeepAlive> = backends.iter().map(|name| KeepAlive::connect(haproxy.front(name))).collect();
     let mut assert_all_reach = |app: &App| {
         for (client, backend) in clients.iter_mut().zip(&backends) {
-            assert_eq!([client.get(), client.get()], [app.name(); 2], "in {backend}");
+            assert_eq!([client.get().served_by(), client.get().served_by()], [app.name(); 2], "in {backend}");
         }
     };
     assert_all_reach(&apps[0]);

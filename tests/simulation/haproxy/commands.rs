@@ -36,6 +36,10 @@ impl Worker {
                 *running = *switch == "enable";
                 String::new()
             }),
+            [switch @ ("enable" | "disable"), "agent", target] => self.on(target, |server| {
+                server.agent_check = server.agent_check.map(|_| *switch == "enable");
+                String::new()
+            }),
             ["shutdown", "sessions", "server", target] => self.on(target, |server| {
                 server.traffic.open = 0;
                 String::new()
@@ -69,6 +73,7 @@ impl Worker {
         }
         server.set_state(State::Maint);
         server.check = server.check.map(|_| false);
+        server.agent_check = server.agent_check.map(|_| false);
         server.has_cookie = self.stickiness == Stickiness::Cookie && self.release >= (3, 0);
         self.servers.push(server);
         "New server registered.\n".into()
@@ -97,6 +102,7 @@ impl Server {
             ["state", "ready"] => self.set_state(State::Ready),
             ["state", "drain"] => self.set_state(State::Drain),
             ["state", "maint"] => self.set_state(State::Maint),
+            ["health", "stopping"] => self.force_stopping(),
             ["health", health] => self.force_health(*health == "up"),
             ["addr", ip, "port", port] => {
                 let (from, to) = (self.address, SocketAddr::new(ip.parse().unwrap(), port.parse().unwrap()));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 
-use super::{Kind, RISE, Server, State, Stickiness, Traffic, Worker};
+use super::{Kind, RAMP_MS, RISE, Server, State, Stickiness, Traffic, Worker};
 
 #[derive(Clone, Copy)]
 pub struct Files<'a> {
@@ -59,6 +59,14 @@ impl Worker {
                         .push(Server { kind: Kind::Slot, ..Server::new(&name, self.unused_id(), parked, options) });
                 }
             }
+            ["server-template", prefix, count, "app.test:80", options @ ..] => {
+                for number in 1..=count.parse().unwrap() {
+                    let unset = (Ipv4Addr::UNSPECIFIED, 80).into();
+                    let mut server = Server::new(&format!("{prefix}{number}"), self.unused_id(), unset, options);
+                    server.set_resolution(None);
+                    self.servers.push(server);
+                }
+            }
             _ => {}
         }
     }
@@ -93,6 +101,11 @@ impl Server {
             check: options.contains(&"check").then_some(true),
             health: if disabled { 0 } else { RISE },
             up: !disabled,
+            stopping: false,
+            has_slowstart: options.contains(&"slowstart"),
+            ramp_ms: 0,
+            agent_check: options.contains(&"agent-check").then_some(true),
+            resolved: None,
             last_check: None,
             has_cookie: false,
             traffic: Traffic::default(),
@@ -105,7 +118,14 @@ impl Server {
         let number = |index: usize| saved[index].parse::<u16>().unwrap();
         let (running, admin, weight, configured_weight, check) =
             (number(1), number(2), number(3), number(4), number(9));
-        self.force_health(running != 0);
+        if self.resolved.is_some() {
+            self.set_resolution(saved[0].parse().ok().map(|ip| SocketAddr::new(ip, 80)));
+        }
+        if running == 3 {
+            self.force_stopping()
+        } else {
+            self.force_health(running != 0)
+        }
         let config_is_the_same = (admin & 4 != 0) == self.disabled;
         let maint = if config_is_the_same { admin & 1 != 0 } else { self.disabled };
         let drain = admin & 8 != 0 && (configured_weight > 0 || self.configured_weight == 0);
@@ -117,6 +137,10 @@ impl Server {
         if check & 6 == 2 {
             self.check = self.check.map(|_| false);
         }
+        if number(10) & 6 == 2 {
+            self.agent_check = self.agent_check.map(|_| false);
+        }
+        self.ramp_ms = self.ramp_ms.min(RAMP_MS.saturating_sub(1000 * u64::from(number(5))));
         if configured_weight == self.configured_weight {
             self.weight = weight;
         }

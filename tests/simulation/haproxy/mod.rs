@@ -3,6 +3,7 @@
 //! It shares no code with the agent. `fidelity.rs` holds it to what real releases do.
 
 mod commands;
+mod dns;
 mod load;
 mod queues;
 mod show;
@@ -16,6 +17,7 @@ pub use show::WEB;
 const RISE: u8 = 2;
 const FALL: u8 = 3;
 const HEALTHY: u8 = RISE + FALL - 1;
+const RAMP_MS: u64 = 1000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stickiness {
@@ -67,6 +69,15 @@ pub struct Server {
     pub check: Option<bool>,
     health: u8,
     pub up: bool,
+    /// It is UP for its sticky clients only, until a check passes.
+    stopping: bool,
+    has_slowstart: bool,
+    /// How much of its `slowstart` is left.
+    ramp_ms: u64,
+    /// Whether its agent check runs, if it has one.
+    pub agent_check: Option<bool>,
+    /// For one that DNS fills, whether it has an address.
+    resolved: Option<bool>,
     last_check: Option<bool>,
     pub has_cookie: bool,
     pub traffic: Traffic,
@@ -86,7 +97,27 @@ impl Server {
     }
 
     pub fn takes_newcomers(&self) -> bool {
-        self.up && self.in_service()
+        self.up && !self.stopping && self.in_service()
+    }
+
+    /// The share of its load that it can carry, in percent.
+    pub fn strength(&self) -> usize {
+        (100 - 100 * self.ramp_ms / RAMP_MS) as usize
+    }
+
+    pub fn let_time_pass(&mut self, span: u64) {
+        self.ramp_ms = self.ramp_ms.saturating_sub(span);
+    }
+
+    fn set_up(&mut self, up: bool) {
+        if !up || !self.up || self.stopping {
+            self.ramp_ms = if up && self.has_slowstart { RAMP_MS } else { 0 };
+        }
+        (self.up, self.stopping) = (up, false);
+    }
+
+    fn in_maint(&self) -> bool {
+        self.state == State::Maint || self.resolved == Some(false)
     }
 
     pub fn connections(&self) -> u64 {
@@ -94,7 +125,7 @@ impl Server {
     }
 
     pub fn is_being_checked(&self) -> bool {
-        self.check == Some(true) && self.state != State::Maint
+        self.check == Some(true) && !self.in_maint()
     }
 
     /// Between fully UP and fully DOWN, where checks come at `fastinter`.
@@ -110,25 +141,37 @@ impl Server {
             false if self.health > RISE => self.health - 1,
             false => 0,
         };
-        self.up = self.health >= RISE || (self.up && passes);
+        if passes || self.health < RISE {
+            self.set_up(self.health >= RISE || (self.up && passes));
+        }
     }
 
     fn set_state(&mut self, state: State) {
-        if state == State::Maint {
-            self.up = false;
-        } else if self.state == State::Maint {
+        self.administer(|server| server.state = state);
+    }
+
+    fn administer(&mut self, change: impl FnOnce(&mut Self)) {
+        let was_in_maint = self.in_maint();
+        change(self);
+        if self.in_maint() {
+            self.set_up(false);
+        } else if was_in_maint {
             // The false UP: no check has run.
-            self.up = true;
+            self.set_up(true);
             if self.check == Some(true) {
                 self.health = RISE;
             }
         }
-        self.state = state;
     }
 
     fn force_health(&mut self, up: bool) {
         self.health = if up { HEALTHY } else { 0 };
-        self.up = up && self.state != State::Maint;
+        self.set_up(up && !self.in_maint());
+    }
+
+    fn force_stopping(&mut self) {
+        self.force_health(true);
+        (self.stopping, self.ramp_ms) = (self.up, 0);
     }
 }
 

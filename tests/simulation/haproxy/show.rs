@@ -10,7 +10,7 @@ const API: &str = "4";
 
 const STATE_HEADER: &str = "1\n# srv_id srv_name srv_addr srv_op_state srv_admin_state srv_uweight srv_iweight \
     srv_check_status srv_check_state srv_agent_state srv_fqdn srv_port\n";
-const STAT_HEADER: &str = "# pxname,svname,type,iid,sid,qcur,scur,stot,status,bck,tracked,check_status,econ,eresp,wredis,hrsp_5xx,addr,cookie,weight,act,lastsess,slim\n";
+const STAT_HEADER: &str = "# pxname,svname,type,iid,sid,qcur,scur,stot,status,bck,tracked,check_status,econ,eresp,wredis,hrsp_5xx,addr,cookie,weight,act,lastsess,slim,throttle\n";
 
 impl Worker {
     pub(super) fn show(&self, what: &[&str]) -> String {
@@ -58,12 +58,12 @@ impl Worker {
                 let cookie = if self.stickiness == Stickiness::Cookie { "SRV" } else { "" };
                 let usable = self.servers.iter().filter(|server| server.takes_newcomers() && !server.backup).count();
                 let queued = self.queued;
-                writeln!(reply, "web,BACKEND,1,{WEB},0,{queued},0,0,UP,0,,,0,0,0,0,,{cookie},,{usable},,").unwrap();
+                writeln!(reply, "web,BACKEND,1,{WEB},0,{queued},0,0,UP,0,,,0,0,0,0,,{cookie},,{usable},,,").unwrap();
             }
         }
         if proxy != WEB {
             if with_backends && self.servers.iter().any(|server| server.tracker.is_some()) {
-                writeln!(reply, "api,BACKEND,1,{API},0,0,0,0,UP,0,,,0,0,0,0,,,,,,").unwrap();
+                writeln!(reply, "api,BACKEND,1,{API},0,0,0,0,UP,0,,,0,0,0,0,,,,,,,").unwrap();
             }
             let trackers = self.servers.iter().filter_map(|server| Some((server, server.tracker?))).zip(1..);
             for ((server, traffic), own) in trackers.filter(|(_, own)| is_asked(*own)) {
@@ -82,15 +82,25 @@ impl Server {
             State::Drain => 8,
             State::Maint => 1,
         };
-        let admin = forced + if self.disabled { 4 } else { 0 };
-        let running = if self.up { 2 } else { 0 };
+        let admin = forced + if self.disabled { 4 } else { 0 } + if self.resolved == Some(false) { 32 } else { 0 };
+        let running = match self.up {
+            false => 0,
+            true if self.stopping => 3,
+            true if self.ramp_ms > 0 => 1,
+            true => 2,
+        };
         let outcome = self.last_check.map_or(1, |passed| if passed { 15 } else { 8 });
-        let check = self.check.map_or(0, |on| if on { 6 } else { 2 });
-        let host = if self.kind == Kind::Slot { "slot.invalid" } else { "-" };
-        let (ip, port) = (self.address.ip(), self.address.port());
+        let [check, agent] = [self.check, self.agent_check].map(|check| check.map_or(0, |on| if on { 6 } else { 2 }));
+        let host = match self.kind {
+            Kind::Slot => "slot.invalid",
+            _ if self.resolved.is_some() => "app.test",
+            _ => "-",
+        };
+        let ip = if self.resolved == Some(false) { "-".into() } else { self.address.ip().to_string() };
+        let port = self.address.port();
         writeln!(
             reply,
-            "{id} {name} {ip} {running} {admin} {weight} {configured_weight} {outcome} {check} 0 {host} {port}"
+            "{id} {name} {ip} {running} {admin} {weight} {configured_weight} {outcome} {check} {agent} {host} {port}"
         )
         .unwrap();
     }
@@ -114,25 +124,34 @@ impl Server {
             Some(limit) if tracker.is_none() => limit.to_string(),
             _ => String::new(),
         };
+        let throttle = match self.ramp_ms {
+            0 => String::new(),
+            _ if self.weight == 0 => "100".into(),
+            _ => (self.strength() + 6).min(99).to_string(),
+        };
         let (status, backup) = (self.status(), u8::from(self.backup));
         writeln!(
             reply,
-            "{backend},{name},2,{proxy},{id},{queued},{open},{requests},{status},{backup},{tracked},{check},0,0,0,{errors},{address},{cookie},{weight},,{last_request},{maxconn}"
+            "{backend},{name},2,{proxy},{id},{queued},{open},{requests},{status},{backup},{tracked},{check},0,0,0,{errors},{address},{cookie},{weight},,{last_request},{maxconn},{throttle}"
         )
         .unwrap();
     }
 
     pub fn status(&self) -> String {
         let checked = self.check == Some(true);
-        let word = if self.state == State::Drain { "DRAIN" } else { "UP" };
+        let word = match self.state {
+            _ if self.stopping => "NOLB",
+            State::Drain => "DRAIN",
+            _ => "UP",
+        };
         match self.state {
-            State::Maint => "MAINT".into(),
+            _ if self.in_maint() => "MAINT".into(),
             _ if !self.up && checked && self.health > 0 => format!("DOWN {}/{RISE}", self.health),
             _ if !self.up => "DOWN".into(),
             _ if checked && self.health < HEALTHY => {
                 format!("{word} {}/{FALL}", i16::from(self.health) + 1 - i16::from(RISE))
             }
-            State::Ready if !checked => "no check".into(),
+            State::Ready if !checked && !self.stopping => "no check".into(),
             _ => word.into(),
         }
     }

@@ -26,6 +26,11 @@ impl World {
             replica.worker.iter_mut().chain(&mut replica.old_workers).for_each(|worker| worker.idle_clients = 0);
             replica.full_until = replica.full_until.min(self.now);
         }
+        for lb in 0..self.replicas.len() {
+            if self.replicas[lb].successor.is_some() {
+                self.happen(Reload(lb));
+            }
+        }
         (0..APPS).for_each(|app| self.close(app));
         self.apps.iter_mut().for_each(|app| app.visited_until = 0);
         self.wait(600);
@@ -35,7 +40,8 @@ impl World {
             }
             for app in 0..APPS {
                 let seen = self.witness(lb).apps[app];
-                if seen.touched || seen.drained != InForce::No {
+                let has_left_by_itself = seen.is_withdrawn && !self.witness(lb).is_ready(app);
+                if (seen.touched && !has_left_by_itself) || seen.drained != InForce::No || self.is_kept_out(lb, app) {
                     self.happen(Undrain(lb, app));
                 }
             }
@@ -55,6 +61,18 @@ impl World {
         self.asking = true;
         self.tick(100);
         (0..self.replicas.len()).for_each(|lb| self.judge_rest(lb));
+    }
+
+    /// It may have had a yes, though its version is wanted. That ends only by a command.
+    pub(super) fn is_kept_out(&self, lb: Lb, app: App) -> bool {
+        let is_out = self.witness(lb).is_ready(app) && !self.any_server(lb, app, Server::in_service);
+        let (witness, seen) = (self.witness(lb), self.witness(lb).apps[app]);
+        let may_have_heard = self.replicas.len() > 1 && (witness.had_amnesia || !seen.was_asked_for);
+        is_out && seen.role != Role::Out && (seen.may_hold_yes || (may_have_heard && self.may_have_had_yes(app)))
+    }
+
+    fn may_have_had_yes(&self, app: App) -> bool {
+        self.replicas.iter().any(|replica| replica.witness.apps[app].was_asked_for)
     }
 
     fn judge_rest(&mut self, lb: Lb) {
@@ -96,6 +114,12 @@ impl World {
         let has_free_slot = all.any(|server| server.address.ip().is_loopback());
         let has_room = !servers.is_empty() || has_free_slot || self.setup.way == Way::Dynamic;
         let could_serve = ready && self.apps[app].healthy && has_room;
+        if could_serve && !self.may_have_had_yes(app) && !self.witness(lb).had_amnesia && !seen.was_set_by_hand {
+            self.require(Rule::SomeVersionServes, self.has_server_for_newcomers(lb), lb, app);
+        }
+        if self.setup.roles && ready && has_room && !self.apps[app].healthy {
+            self.require(Rule::RoleNeedsNoAgent, is(Server::in_service), lb, app);
+        }
         if could_serve && seen.role == Role::Standby {
             self.require(Rule::NextVersionStandsBy, is(Server::is_reachable), lb, app);
         }
@@ -114,7 +138,8 @@ impl World {
         let is_kept = trial.is_some_and(|trial| Some(trial.old) == self.version_of(lb, app));
         let is_leaving = !ready || seen.role == Role::Out;
         if floor_is_met && is_leaving && !held_by_peer && !is_kept {
-            self.require(Rule::LeaverRetires, !is(|server| server.state != State::Maint), lb, app);
+            let rule = if seen.is_withdrawn { Rule::WithdrawnRetires } else { Rule::LeaverRetires };
+            self.require(rule, !is(|server| server.state != State::Maint), lb, app);
             if entry.is_none() {
                 self.require(Rule::SlotIsFreed, !is(|server| server.kind != Kind::Declared), lb, app);
             }

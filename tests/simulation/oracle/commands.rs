@@ -72,6 +72,9 @@ impl World {
         self.hold_to_people(lb, app, &was, &is);
         if is.takes_newcomers() && !was.takes_newcomers() {
             self.require(Rule::ProofBeforeTraffic, self.witness(lb).apps[app].proven, lb, app);
+            if self.witness(lb).apps[app].served {
+                self.require(Rule::ProofAfterRelisting, !self.witness(lb).apps[app].needs_new_proof, lb, app);
+            }
         }
         if was.takes_newcomers() {
             self.hold_in_service(lb, app, is.takes_newcomers());
@@ -98,10 +101,10 @@ impl World {
         }
         seen.served |= is.takes_newcomers();
         if is.in_service() && !was.in_service() {
-            seen.was_in_unproven = false;
+            (seen.was_in_unproven, seen.may_hold_yes) = (false, false);
         }
         if is.state == State::Maint && was.state != State::Maint {
-            (seen.proven, seen.served) = (false, false);
+            (seen.proven, seen.served, seen.has_worked, seen.needs_new_proof) = (false, false, false, false);
         }
     }
 
@@ -131,16 +134,18 @@ impl World {
         if is_still_in {
             return;
         }
-        // The limits of G4: a server on standby fills no gap, and any other version only that of an empty backend.
-        if seen.put_back && matches!(seen.role, Role::Standby | Role::Unknown) {
+        if seen.put_back && seen.role == Role::Unknown {
             return;
         }
         let floor = self.least_floor(lb);
+        if self.setup.ramps && seen.role == Role::Live && !seen.put_back && !self.witness(lb).goes_by_spot_check {
+            self.require(Rule::RampHolds, self.live_capacity(lb) < floor || self.live_strength(lb) >= floor, lb, app);
+        }
         // A limit of G6: one that a reload has put back is unproven, and is kept only as the last resort.
         let holds = if seen.role == Role::Live && !seen.put_back {
             self.live_capacity(lb) >= floor
         } else {
-            self.taking_newcomers(lb).count() >= floor.min(1)
+            self.has_server_for_newcomers(lb) || floor == 0
         };
         self.require(Rule::FloorHolds, holds, lb, app);
     }
@@ -149,19 +154,22 @@ impl World {
         let witness = self.witness(lb);
         let seen = witness.apps[app];
         let long_down = seen.down_since.is_some_and(|since| self.now - since >= DEAD_AFTER) && was.connections() == 0;
-        let dead = !was.up && (long_down || (witness.entry(app).is_none() && seen.last_check_failed));
+        let needs_no_drain = witness.entry(app).is_none() || (self.setup.roles && was.connections() == 0);
+        // Exceptions of G3, as is a server that was never proven.
+        let dead = !was.up && (long_down || (needs_no_drain && seen.last_check_failed) || !seen.has_worked);
         let alive = if was.check.is_some() { was.up || self.apps[app].healthy } else { self.apps[app].listens };
         if dead || !seen.served || seen.touched || !alive {
             return;
         }
         let sticky = self.setup.stickiness != Stickiness::None;
-        // A replica that has given up on the sessions has moved their clients. One whose reload has put the server
-        // back gives it clients that its peers cannot know of yet.
+        // A replica that has given up on the sessions has moved their clients, and one that has lost the server and its
+        // state knows of none. One whose reload has put the server back gives it clients that its peers cannot know of yet.
         let forfeited = (0..self.replicas.len()).any(|peer| {
             let dropped =
                 self.replicas[peer].worker.is_some() && !self.any_server(peer, app, |it| it.state != State::Maint);
-            let gave_up =
-                dropped && (self.has_timed_out(peer, app) || self.setup.way == Way::Declared && !self.declared[app]);
+            let is_undeclared = !self.setup.places_servers() && !self.declared[app];
+            let has_forgotten = peer != lb && self.witness(peer).had_amnesia;
+            let gave_up = dropped && (self.has_timed_out(peer, app) || is_undeclared || has_forgotten);
             gave_up || (peer != lb && self.witness(peer).apps[app].put_back)
         });
         let in_use = was.connections() > 0 || (sticky && self.has_session(app) && !forfeited);
@@ -177,7 +185,12 @@ impl World {
             let seen = witness.apps[other];
             let patient = seen.ready_since.is_some_and(|since| self.now - since < JOIN_TIMEOUT);
             let joining = !seen.served && !seen.proven && !self.any_server(lb, other, Server::in_service);
-            seen.role == Role::Live && patient && joining && seen.drained == InForce::No && !seen.touched
+            seen.role == Role::Live
+                && patient
+                && joining
+                && !self.is_kept_out(lb, other)
+                && seen.drained == InForce::No
+                && !seen.touched
         });
         self.require(Rule::DrainBeforeMaint, !was.in_service(), lb, app);
         if !self.has_timed_out(lb, app) {

@@ -9,6 +9,7 @@ impl World {
     /// The endpoints of the live version that are listed as ready or unready.
     pub(super) fn wanted(&self, lb: Lb) -> usize {
         let is_wanted = |app: &App| match self.witness(lb).entry(*app) {
+            _ if self.setup.roles && !self.witness(lb).is_ready(*app) => false,
             Some(Entry { state: Unready, version: None, .. }) => true,
             Some(entry) => entry.state != Terminating && self.is_live(lb, *app),
             None => false,
@@ -33,7 +34,11 @@ impl World {
                 |other: &Departure| other.at >= one.at && other.serving_since.is_some_and(|since| since < one.at);
             replaced.clone().filter(overlaps).count()
         };
-        self.setup.floor_for(replaced.clone().map(worked_with).fold(self.wanted(lb), usize::max))
+        // Where the check tells a role, demand is that of the servers that have it.
+        let has_role = |app: &App| self.witness(lb).is_ready(*app) && self.witness(lb).apps[*app].has_worked;
+        let wanted =
+            if self.setup.roles { self.taking_newcomers(lb).filter(has_role).count() } else { self.wanted(lb) };
+        self.setup.floor_for(replaced.clone().map(worked_with).fold(wanted, usize::max))
     }
 
     pub(super) fn greatest_floor(&self, lb: Lb) -> usize {
@@ -51,6 +56,23 @@ impl World {
         self.taking_newcomers(lb).filter(|app| self.is_live(lb, *app)).count()
     }
 
+    /// A server that the agent ignores counts too, but no `backup`.
+    pub(super) fn has_server_for_newcomers(&self, lb: Lb) -> bool {
+        let mut all = self.replicas[lb].worker.iter().flat_map(|worker| &worker.servers);
+        all.any(|server| server.takes_newcomers() && !server.backup)
+    }
+
+    /// Each server that is meant to stay counts by the share of its ramp.
+    pub(super) fn live_strength(&self, lb: Lb) -> usize {
+        let live = self.servers(lb).filter(|(app, server)| server.takes_newcomers() && self.is_live(lb, *app));
+        let stays = |app: App| self.witness(lb).is_ready(app) && self.witness(lb).apps[app].drained == InForce::No;
+        live.map(|(app, server)| if stays(app) { server.strength() } else { 100 }).sum::<usize>() / 100
+    }
+
+    pub(super) fn at_full_strength(&self, lb: Lb) -> impl Iterator<Item = App> {
+        self.serving(lb).filter(move |app| self.any_server(lb, *app, |server| server.strength() == 100))
+    }
+
     /// Those that take newcomers and are meant to stay.
     pub(super) fn serving(&self, lb: Lb) -> impl Iterator<Item = App> {
         let witness = self.witness(lb);
@@ -59,6 +81,6 @@ impl World {
     }
 
     pub(super) fn doubts_empty_answer(&self, lb: Lb) -> bool {
-        !self.setup.allow_empty && self.setup.way != Way::Sourceless && self.witness(lb).acted_on == Some([None; APPS])
+        !self.setup.allow_empty && self.setup.has_source() && self.witness(lb).acted_on == Some([None; APPS])
     }
 }

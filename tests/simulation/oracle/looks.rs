@@ -62,7 +62,7 @@ impl World {
         let kept = std::mem::take(&mut witness.answers)
             .into_iter()
             .find(|answer| Some(&listing(answer, &self.setup)) == saved);
-        let must_remember = witness.acted_on.is_some() && !amnesia && self.setup.way != Way::Sourceless;
+        let must_remember = witness.acted_on.is_some() && !amnesia && self.setup.has_source();
         witness.acted_on = witness.acted_on.filter(|_| kept.is_some());
         witness.apps.iter_mut().for_each(|seen| seen.owed_since = None);
         witness.fleet = None;
@@ -98,6 +98,7 @@ impl World {
         self.after_look(lb);
         let witness = &mut self.replicas[lb].witness;
         (witness.looked, witness.spot_checks) = (before.looked, before.spot_checks + 1);
+        witness.goes_by_spot_check = true;
         for (seen, before) in witness.apps.iter_mut().zip(before.apps) {
             (seen.proven, seen.taken_out) = (before.proven, before.taken_out);
         }
@@ -107,12 +108,13 @@ impl World {
         let now = self.now;
         let Replica { worker: Some(worker), witness, .. } = &mut self.replicas[lb] else { return };
         let server = |app: App| worker.at(address(app)).next();
-        if self.setup.way == Way::Sourceless {
+        if !self.setup.has_source() {
             let declared = |app| server(app).map(|_| Entry { state: Ready, version: None, weight: None });
             witness.told(std::array::from_fn(declared));
         }
         witness.answers.drain(..witness.answers.len().saturating_sub(1));
         (witness.acted_on, witness.looked, witness.in_mid_step) = (witness.answers.first().copied(), true, false);
+        witness.goes_by_spot_check = false;
         for (app, seen) in witness.apps.iter_mut().enumerate() {
             let since = |holds: bool, since: Option<u64>| holds.then(|| since.unwrap_or(now));
             let is = |test: fn(&Server) -> bool| server(app).is_some_and(test);
@@ -122,6 +124,8 @@ impl World {
             seen.serving_since = since(is(Server::takes_newcomers), seen.serving_since);
             seen.out_since = seen.out_since.or(is(|server| !server.in_service()).then_some(now));
             seen.taken_out = seen.taken_out.map(|_| true);
+            seen.is_set_back_unseen = false;
+            seen.has_worked |= seen.served && is(|server| server.is_reachable() && !server.is_changing());
 
             let Some(entry) = witness.acted_on.map(|answer| answer[app]) else { continue };
             let state = entry.map(|entry| entry.state);
@@ -139,6 +143,17 @@ impl World {
                     serving_since: seen.serving_since.filter(|_| counted),
                 }),
             };
+            let is_relisted = state == Some(Ready) && seen.ready_since.is_none();
+            let was_draining = seen.served && !seen.touched && is(|it| it.is_reachable() && it.state == State::Drain);
+            seen.needs_new_proof |= is_relisted && was_draining && !witness.lacks_state && !seen.in_mid_step;
+            // Two limits of G7. A server with an agent check is the agent's again once the source lets it go.
+            if self.setup.agent_checks && state != Some(Ready) {
+                (seen.taken_out, seen.can_be_set_back) = (None, false);
+            }
+            // And a person's drain ends some time after its server has gone.
+            if entry.is_none() && server(app).is_none() && self.setup.drain_timeout < USUAL.drain_timeout {
+                seen.doubt_orders();
+            }
             seen.ready_since = since(state == Some(Ready), seen.ready_since);
             seen.staying_since = since(state == Some(Ready) && (seen.proven || seen.served), seen.staying_since);
             seen.is_on_record &= entry.is_some() || server(app).is_some();
@@ -209,23 +224,25 @@ impl World {
             seen.drained == InForce::No && !seen.touched && self.apps[*app].healthy
         };
         let works = server.is_reachable() && self.apps[app].healthy && seen.forced == InForce::No;
+        // A limit of G4: an app that has taken itself out is not put back.
+        let works = works && !(self.setup.agent_checks && seen.was_set_by_hand);
         let is_live = seen.role == Role::Live;
         let is_leaving = !witness.is_ready(app) || seen.drained == InForce::Yes;
         if server.in_service() {
             let is_spare = self.knows_live_version(lb)
                 && !self.doubts_empty_answer(lb)
-                && self.serving(lb).filter(sure).count() >= self.greatest_floor(lb);
+                && self.at_full_strength(lb).filter(sure).count() >= self.greatest_floor(lb);
             let is_unwanted = is_leaving || matches!(seen.role, Role::Out | Role::Standby);
             return (seen.forced == InForce::Yes || (is_unwanted && is_spare)).then_some(Rule::LeaverDrains);
         }
-        // The limits of G4: a server on standby fills no gap, and any other version only that of an empty backend.
+        // A limit of G4: any other version fills only the gap of an empty backend.
         let is_needed = match seen.role {
             Role::Live => self.live_capacity(lb) < self.least_floor(lb),
-            Role::Canary | Role::Out => self.taking_newcomers(lb).count() < self.least_floor(lb).min(1),
-            Role::Standby | Role::Unknown => false,
+            Role::Canary | Role::Out | Role::Standby => !self.has_server_for_newcomers(lb) && self.least_floor(lb) > 0,
+            Role::Unknown => false,
         };
         if works && is_needed {
-            Some(Rule::FloorIsRefilled)
+            Some(if seen.role == Role::Standby { Rule::StandbyTakesOver } else { Rule::FloorIsRefilled })
         } else {
             (works && is_live && !is_leaving && sure(&app)).then_some(Rule::ReadyComesIn)
         }

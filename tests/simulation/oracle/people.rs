@@ -2,7 +2,7 @@
 
 use super::Rule;
 use super::witness::InForce;
-use crate::haproxy::{Server, State};
+use crate::haproxy::{Kind, Server, State};
 use crate::story::*;
 use crate::world::World;
 
@@ -28,7 +28,7 @@ impl World {
 
     pub fn after_hand(&mut self, lb: Lb, app: App, before: &Server) {
         let Some((_, is)) = self.servers(lb).find(|(at, _)| *at == app) else { return };
-        let is = is.clone();
+        let (is, drains_by_weight) = (is.clone(), self.drains_by_weight());
         let witness = &mut self.replicas[lb].witness;
         let seen = &mut witness.apps[app];
         seen.served &= is.state != State::Maint;
@@ -45,17 +45,35 @@ impl World {
             }
         }
         // The limits of G7: a change may not show as a person's, nor does one that undoes an earlier one.
-        let passes_for_agents = has_signature(&is) && (witness.lacks_state || witness.has_unread_process);
+        let is_written_so =
+            (is.kind == Kind::Added && is.configured_weight == 0) || (drains_by_weight && witness.has_unread_process);
+        let reads_as_agents = has_signature(&is) || (is.weight == 0 && is_written_so);
+        let passes_for_agents = reads_as_agents && (witness.lacks_state || witness.has_unread_process);
         let may_not_show = seen.in_mid_step || seen.touched || passes_for_agents;
         seen.taken_out = (!is.in_service() && !may_not_show).then_some(false);
         seen.touched = !(seen.can_be_set_back && is.in_service());
+        seen.is_set_back_unseen = !seen.touched;
+        seen.is_withdrawn = false;
+        // The person's latest word is that it should serve.
+        if is.in_service() && seen.forced == InForce::Yes {
+            seen.forced = InForce::Perhaps;
+        }
         seen.ever_handled = true;
         seen.has_maint_by_hand = is.state == State::Maint;
-        seen.has_signature = has_signature(&is);
+        seen.has_signature = reads_as_agents;
         seen.promised &= is.state == State::Maint;
         seen.proven |= is.in_service();
         witness.files_kept = false;
         witness.files_current = false;
+    }
+
+    fn drains_by_weight(&self) -> bool {
+        self.setup.release < (3, 0) && (self.setup.queues || !self.setup.sees_haproxy_cfg)
+    }
+
+    pub fn after_withdrawal(&mut self, lb: Lb, app: App) {
+        let seen = &mut self.replicas[lb].witness.apps[app];
+        seen.is_withdrawn = seen.taken_out.is_some() && seen.can_be_set_back;
     }
 
     /// The limits of G7: without its state the agent knows no order, and a part of it may hold one that has ended.
@@ -77,6 +95,8 @@ impl World {
             seen.can_be_set_back = false;
             seen.is_on_record = false;
             seen.departure = None;
+            seen.needs_new_proof = false;
+            seen.is_withdrawn = false;
         }
         self.lose_sight_of_versions(lb);
     }
@@ -85,7 +105,7 @@ impl World {
     pub(super) fn end_steps(&mut self, lb: Lb) {
         let lacks_state = std::mem::take(&mut self.replicas[lb].witness.lacks_state);
         self.replicas[lb].witness.has_unread_process = false;
-        let drains_by_weight = self.setup.release < (3, 0) && (self.setup.queues || !self.setup.sees_haproxy_cfg);
+        let drains_by_weight = self.drains_by_weight();
         for app in 0..APPS {
             let is_half_out = self.any_server(lb, app, |server| !server.in_service() && !has_signature(server));
             let seen = &mut self.replicas[lb].witness.apps[app];

@@ -4,7 +4,7 @@ use drainward::internals::engine::Fleet;
 use drainward::internals::model::Phase;
 
 use super::Rule;
-use super::witness::InForce;
+use super::witness::{InForce, Seen};
 use crate::agent::web;
 use crate::haproxy::{Kind, Server, State, Worker};
 use crate::story::*;
@@ -19,10 +19,8 @@ impl World {
         let open = self.any_server(lb, app, |server| server.state != State::Maint);
         let may_send = |old: &Worker| old.idle_clients > 0 && old.at(address(app)).any(Server::is_reachable);
         let is_in_reach = replica.old_workers.iter().any(may_send);
-        // A limit of G8: the master does not show a client that has yet to send its request.
-        if !self.setup.master_socket {
-            self.require(Rule::YesOutlastsOldWorkers, !is_in_reach, lb, app);
-        }
+        self.require(Rule::YesOutlastsReload, replica.successor.is_none(), lb, app);
+        self.require(Rule::YesOutlastsOldWorkers, !is_in_reach, lb, app);
         self.require(Rule::YesIsIdle, !busy, lb, app);
         self.require(Rule::YesIsInMaint, !open, lb, app);
     }
@@ -30,10 +28,10 @@ impl World {
     /// Every agent has.
     pub fn promise(&mut self, app: App) {
         for lb in 0..self.replicas.len() {
-            let has_server = self.any_server(lb, app, |_| true);
+            let is_known = self.any_server(lb, app, |_| true) || self.witness(lb).entry(app).is_some();
             let seen = &mut self.replicas[lb].witness.apps[app];
             seen.promised = true;
-            seen.is_on_record |= has_server;
+            seen.is_on_record |= is_known;
         }
     }
 
@@ -57,7 +55,7 @@ impl World {
             return;
         }
         let fleet = self.witness(lb).fleet.clone().unwrap_or_else(|| Fleet::alone().into());
-        let peers = fleet.on(&web(), self.time());
+        let peers = fleet.on(&web(), self.time(lb));
         for app in 0..APPS {
             let on_peers = peers.iter().filter_map(|peer| peer.backend).flat_map(|backend| &backend.servers);
             let phases: Vec<Phase> =
@@ -71,9 +69,38 @@ impl World {
         }
     }
 
+    /// A limit of all guarantees: DNS puts an address in service unchecked. One of G7: its drain ends when DNS drops it.
+    pub fn after_dns(&mut self, lb: Lb, before: &Worker) {
+        for app in 0..APPS {
+            let server = self.servers(lb).find(|(at, _)| *at == app).map(|(_, server)| server.clone());
+            if server.is_some() == before.at(address(app)).next().is_some() {
+                continue;
+            }
+            let witness = &mut self.replicas[lb].witness;
+            (witness.files_kept, witness.files_current) = (false, false);
+            let serves = server.as_ref().is_some_and(Server::takes_newcomers);
+            let seen = &mut witness.apps[app];
+            seen.doubt_orders();
+            *seen = Seen {
+                proven: serves,
+                served: serves,
+                put_back: serves && seen.drained != InForce::No,
+                was_in_unproven: true,
+                drained: seen.drained,
+                forced: seen.forced,
+                ever_handled: seen.ever_handled,
+                ..Seen::default()
+            };
+        }
+    }
+
     /// HAProxy has a new process: by a reload if there is an `old` one.
-    pub fn after_start(&mut self, lb: Lb, old: Option<&Worker>) {
+    pub fn after_start(&mut self, lb: Lb, old: Option<&Worker>, was_slow: bool) {
         self.expect_first_fill(lb);
+        // A limit of G6: the new process knows the files as they were when it read them.
+        let witness = &mut self.replicas[lb].witness;
+        witness.files_kept &= !was_slow;
+        witness.files_current &= !was_slow;
         let kept = self.witness(lb).files_kept && self.disk_has_long_had_room(lb);
         let current = self.witness(lb).files_current;
         let mut could_serve = false;
@@ -108,9 +135,15 @@ impl World {
             // What a person set now lives on in the agent's state alone.
             (seen.has_signature, seen.taken_out) = (true, seen.taken_out.filter(|_| !amnesia));
             seen.can_be_set_back = false;
+            // A limit of G6: the files follow a person's change only once the agent has seen it.
+            seen.touched |= std::mem::take(&mut seen.is_set_back_unseen) || (was_slow && seen.was_set_by_hand);
+            seen.needs_new_proof = false;
             seen.was_in_unproven |= is(Server::in_service) && seen.present && !seen.served;
             let put_back = declared && !(self.setup.kept_files && seen.present);
             seen.promised &= !put_back;
+            if self.setup.way == Way::DnsTemplate && new.is_none() {
+                seen.doubt_orders();
+            }
             // The old process takes its last counts with it.
             seen.used_at = seen.use_counted_at;
             seen.taken_out =

@@ -22,6 +22,7 @@ macro_rules! rules {
 rules! {
     ProofBeforeTraffic: "G1: a server takes traffic before a check has passed",
     ProofAcrossReload: "G1: a reload gives traffic to a server that is not proven",
+    ProofAfterRelisting: "G1: a draining server that is listed again returns on its old proof",
 
     LeaverDrains: "G2: a leaving server is not drained",
     DrainBeforeMaint: "G2: a server goes to maint without a drain",
@@ -38,6 +39,8 @@ rules! {
     FloorHolds: "G4: a step takes the backend below its floor",
     SwitchMeetsFloor: "G4: a version goes live below its floor",
     FloorIsRefilled: "G4: a working server is left out below the floor",
+    RampHolds: "G4: a step leaves the load to servers that are still in slowstart",
+    StandbyTakesOver: "G4: a backend is empty beside a working server on standby",
     QueueMoves: "G4: a queue stands still beside an idle server",
     ReadyStays: "G4: a working server that is listed as ready is taken out",
 
@@ -60,6 +63,7 @@ rules! {
     YesIsIdle: "G8: a yes while a request is running",
     YesIsInMaint: "G8: a yes for a server that is not in maint",
     YesOutlastsOldWorkers: "G8: a yes while an old worker can still send a request",
+    YesOutlastsReload: "G8: a yes while a new process is starting",
     YesStands: "G8: a server can be reached after a yes",
 
     CommandsStop: "at rest: the plan never becomes empty",
@@ -70,5 +74,8 @@ rules! {
     SlotIsFreed: "at rest: a slot has leaked",
     CookieIsSet: "at rest: a server has no cookie",
     OnlyVersionIsLive: "at rest: the only version that is listed is not live",
+    SomeVersionServes: "at rest: a backend is empty beside a listed version that works",
+    RoleNeedsNoAgent: "at rest: a server that lacks its role could not take it without the agent",
+    WithdrawnRetires: "at rest: a server that its agent check took out is kept after it has left",
     NextVersionStandsBy: "at rest: a server of the next version is not on standby",
 }

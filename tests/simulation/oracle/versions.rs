@@ -103,6 +103,17 @@ impl World {
         }
     }
 
+    /// A limit of G8. Even a command that changes no verdict ends the yes of the servers that it asks for.
+    pub fn before_steering(&mut self, order: Event) {
+        let (Event::Promote(lb) | Event::RollBack(lb)) = order else { return };
+        let lb = lb % self.replicas.len();
+        for app in 0..APPS {
+            let is_ready = self.witness(lb).is_ready(app);
+            let seen = &mut self.replicas[lb].witness.apps[app];
+            seen.promised &= !is_ready || seen.drained == InForce::Yes;
+        }
+    }
+
     /// The saved state no longer tells what the agent goes by.
     pub fn lose_sight_of_versions(&mut self, lb: Lb) {
         if self.setup.strategy != Strategy::Rolling {
@@ -146,9 +157,12 @@ impl World {
         for app in 0..APPS {
             let role = self.role_of(lb, app);
             let is_ready = self.witness(lb).is_ready(app);
+            let standing = self.witness(lb).decisions.standing();
+            let verdict = standing.and_then(|standing| standing.verdict.as_ref());
+            // Two limits of G8: a person's verdict brings a server back with its version, and so does a lost state.
+            let may_return = verdict.is_some_and(|it| it.why.as_str().starts_with('`')) || self.witness(lb).had_amnesia;
             let seen = &mut self.replicas[lb].witness.apps[app];
-            // A limit of G8: a server that is still listed as ready comes back with its version.
-            if is_ready && role != Role::Out && seen.drained != InForce::Yes {
+            if is_ready && role != Role::Out && seen.drained != InForce::Yes && may_return {
                 seen.promised = false;
             }
             seen.role = role;

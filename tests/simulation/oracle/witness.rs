@@ -35,6 +35,10 @@ pub struct Seen {
     pub probed_at: Option<u64>,
     /// It has taken newcomers since it was last retired.
     pub served: bool,
+    /// Since then it has also been UP after a check.
+    pub has_worked: bool,
+    /// It was listed again while it drained, and no check has passed since.
+    pub needs_new_proof: bool,
     pub present: bool,
     pub down_since: Option<u64>,
     pub serving_since: Option<u64>,
@@ -60,6 +64,10 @@ pub struct Seen {
     /// A person took it out of service, so that putting it in hands it back to the agent.
     pub can_be_set_back: bool,
     pub was_set_by_hand: bool,
+    /// A person has set it back, and the agent has yet to see that.
+    pub is_set_back_unseen: bool,
+    /// Its agent check, and nobody else, has taken it out of service.
+    pub is_withdrawn: bool,
     /// A damaged state may be from a time when a person had a hand in it.
     pub ever_handled: bool,
     /// A reload has put it in service since the agent last did.
@@ -73,10 +81,22 @@ pub struct Seen {
     pub has_signature: bool,
     /// `wait --drained` has said yes.
     pub promised: bool,
+    /// This agent has been about to say yes, whatever became of that.
+    pub was_asked_for: bool,
+    /// And it has not been in service since.
+    pub may_hold_yes: bool,
     /// That yes was for a retired server, which the agent has had no reason to forget.
     pub is_on_record: bool,
     /// Since when the agent has owed a step for it.
     pub owed_since: Option<u64>,
+}
+
+impl Seen {
+    pub fn doubt_orders(&mut self) {
+        for order in [&mut self.drained, &mut self.forced].into_iter().filter(|order| **order == InForce::Yes) {
+            *order = InForce::Perhaps;
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -109,6 +129,8 @@ pub struct Witness {
     pub fleet: Option<Arc<Fleet>>,
     /// Since when a queue has stood still that the agent could have moved.
     pub queue_stuck_since: Option<u64>,
+    /// A limit of G4: a spot check does not show a ramp that has only just begun.
+    pub goes_by_spot_check: bool,
     pub commands: usize,
     pub spot_checks: usize,
 }
@@ -125,10 +147,12 @@ impl Witness {
     pub fn told(&mut self, answer: Answer) {
         for (app, entry) in answer.into_iter().enumerate() {
             let Some(entry) = entry.filter(|entry| entry.state == Ready) else { continue };
-            let before = self.entry(app).filter(|before| before.state == Ready);
+            let last = self.answers.last().or(self.acted_on.as_ref());
+            let before = last.and_then(|last| last[app]).filter(|before| before.state == Ready);
             let seen = &mut self.apps[app];
-            let stays_out = seen.role == Role::Out && before.is_some_and(|before| before.version == entry.version);
-            seen.promised &= seen.drained == InForce::Yes || stays_out;
+            let is_as_before = before.is_some_and(|before| before.version == entry.version);
+            seen.promised &=
+                seen.drained == InForce::Yes || (is_as_before && (seen.role != Role::Unknown && !self.lacks_state));
         }
         self.answers.push(answer);
     }
@@ -141,6 +165,7 @@ impl Witness {
     pub fn checked(&mut self, app: App, passed: bool) {
         let seen = &mut self.apps[app];
         (seen.proven, seen.last_check_failed) = (seen.proven || passed, !passed);
+        seen.needs_new_proof &= !passed;
     }
 
     pub fn probed(&mut self, app: App, passed: bool, now: u64) {

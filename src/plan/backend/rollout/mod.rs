@@ -12,7 +12,7 @@ use std::time::Duration;
 pub use rename::{follow_renaming, present_name};
 pub use report::RolloutReport;
 pub use shares::share_out;
-pub use verdict::{promote, roll_back};
+pub use verdict::{promote, release, roll_back};
 use versions::Versions;
 
 use super::tally::Tally;
@@ -35,6 +35,7 @@ pub fn advance(facts: &Facts<'_>, state: &mut BackendState, members: &mut [Membe
         state.rollout = None;
         state.tally = Tally::default();
         state.renamed.clear();
+        state.arrivals.clear();
         return Shift::AllToLive;
     }
     let informed = facts.listing().is_some_and(|listing| !listing.endpoints().is_empty());
@@ -51,12 +52,15 @@ pub fn advance(facts: &Facts<'_>, state: &mut BackendState, members: &mut [Membe
         return Shift::AllToLive;
     };
     versions::name_unversioned(rollout, members);
+    if informed {
+        versions::note_arrivals(&mut state.arrivals, members);
+    }
     let before = rollout.trial.clone();
     state.tally.count(rollout.trial.as_ref(), members, facts.policy.rollout.min_requests);
     if acting && informed {
         verdict::follow_peers(rollout, members, facts);
         let versions = Versions { members, facts };
-        trial::choose(rollout, &versions);
+        trial::choose(rollout, &versions, &state.arrivals);
         // With nothing to go back to, a version that fails some requests is the best there is.
         let reversible = |trial: &&Trial| versions.is_listed_ready(&trial.old) || versions.any_alive(&trial.old);
         let trial = rollout.trial.as_ref().filter(reversible);

@@ -18,6 +18,8 @@ pub struct RolloutReport {
     pub old: Counters,
     pub new: Counters,
     pub waiting_for: Option<String>,
+    /// The next version has been below its floor for `join_timeout`.
+    pub(in crate::plan) is_stalled: bool,
 }
 
 impl RolloutReport {
@@ -35,7 +37,12 @@ impl RolloutReport {
             }
             _ => None,
         };
-        Some(Self { state: rollout, share, old: state.tally.old, new: state.tally.new, waiting_for })
+        let is_stalled = rollout.trial.as_ref().is_some_and(|trial| {
+            let has_waited =
+                trial.stage != Stage::Verifying && facts.now.since(trial.since) >= facts.policy.join_timeout;
+            has_waited && versions.working(&trial.new) < versions.floor(&trial.new)
+        });
+        Some(Self { state: rollout, share, old: state.tally.old, new: state.tally.new, waiting_for, is_stalled })
     }
 }
 
@@ -49,6 +56,7 @@ fn waiting_for(trial: &Trial, versions: &Versions<'_, '_>) -> String {
             format!("{} more at this step", format_duration(left(policy.rollout.step_time)))
         }
         _ if working < floor => format!("{} to meet the floor: {working} of {floor} proven", trial.new),
+        _ if versions.at_full_strength(&trial.new) < floor => format!("the `slowstart` of {} to end", trial.new),
         _ => format!("every server of {} to be leaving, or `drainward promote`", trial.old),
     }
 }

@@ -4,7 +4,7 @@ use super::versions::Versions;
 use crate::model::{Label, RolloutState, Stage, Strategy, Trial};
 use crate::plan::facts::Facts;
 
-pub fn choose(rollout: &mut RolloutState, versions: &Versions<'_, '_>) {
+pub fn choose(rollout: &mut RolloutState, versions: &Versions<'_, '_>, arrivals: &[Label]) {
     let now = versions.facts.now;
     rollout.superseded.retain(|version| versions.lingers(version));
     rollout.trial.take_if(|trial| !versions.is_listed_ready(&trial.new));
@@ -17,9 +17,11 @@ pub fn choose(rollout: &mut RolloutState, versions: &Versions<'_, '_>) {
             .listed_ready()
             .filter(|v| **v != rollout.live && Some(*v) != on_trial && Some(*v) != rollout.rolled_back.as_ref())
     };
-    let newest = others().filter(|version| !rollout.superseded.contains(version)).max();
+    let arrival = |version: &&Label| arrivals.iter().position(|it| it == *version);
+    let newest = others().filter(|version| !rollout.superseded.contains(version)).max_by_key(arrival);
     // The orchestrator has gone back by itself, so there is nothing to try out.
-    let returned = others().max().filter(|_| on_trial.is_none() && !versions.is_listed_ready(&rollout.live));
+    let returned =
+        others().max_by_key(arrival).filter(|_| on_trial.is_none() && !versions.is_listed_ready(&rollout.live));
     let Some(new) = newest.or(returned).cloned() else { return };
     let promoted = newest.is_none();
 
@@ -40,7 +42,7 @@ pub fn step(rollout: &mut RolloutState, versions: &Versions<'_, '_>, fixed_weigh
     let Some(trial) = &mut rollout.trial else { return };
     let steps = if policy.strategy == Strategy::Canary && !fixed_weights { policy.rollout.steps.len() } else { 0 };
     let working = versions.working(&trial.new);
-    let meets_floor = working >= versions.floor(&trial.new);
+    let meets_floor = versions.at_full_strength(&trial.new) >= versions.floor(&trial.new);
     let old_is_leaving = !versions.is_wanted(&trial.old);
     let old_is_gone = old_is_leaving && !versions.any_alive(&trial.old);
     let elapsed = now.since(trial.since);

@@ -1,9 +1,15 @@
 //! Promotions and rollbacks: a person's, the agent's own, and a peer's. Each can be repeated to no further effect.
 
 use super::versions::translate;
-use crate::model::{Label, RolloutState, Stage, Time, Trial, Verdict};
+use crate::model::{Cause, Label, RolloutState, Stage, Time, Trial, Verdict};
 use crate::plan::facts::Facts;
-use crate::plan::server::member::Member;
+use crate::plan::server::member::{Intent, Member};
+use crate::plan::server::promise::Promise;
+use crate::plan::server::record::Record;
+
+/// By these reasons a peer knows a person's verdict.
+const BY_PROMOTE: &str = "`drainward promote`";
+const BY_ROLLBACK: &str = "`drainward rollback`";
 
 pub fn promote(rollout: &mut RolloutState, listed: impl Fn(&Label) -> bool, now: Time) -> Result<String, String> {
     let on_trial = rollout.trial.as_ref().map(|trial| &trial.new);
@@ -24,7 +30,7 @@ pub fn promote(rollout: &mut RolloutState, listed: impl Fn(&Label) -> bool, now:
     }
     if !rollout.trial.as_ref().is_some_and(|trial| trial.promoted) {
         let over = rollout.live.clone();
-        decide(rollout, version.clone(), over, true, "`drainward promote`".into(), now);
+        decide(rollout, version.clone(), over, true, BY_PROMOTE.into(), now);
     }
     Ok(format!("{version} takes over as soon as it meets the floor"))
 }
@@ -39,7 +45,7 @@ pub fn roll_back(rollout: &mut RolloutState, present: impl Fn(&Label) -> bool, n
     if !present(&over) {
         return Err(format!("no server of {over} is left to go back to; deploy it again"));
     }
-    decide(rollout, version.clone(), over.clone(), false, "`drainward rollback`".into(), now);
+    decide(rollout, version.clone(), over.clone(), false, BY_ROLLBACK.into(), now);
     Ok(format!("{version} is rolled back, and {over} is live"))
 }
 
@@ -56,7 +62,7 @@ fn decide(rollout: &mut RolloutState, version: Label, over: Label, promoted: boo
     apply(rollout, Verdict { at, version, over, promoted, why }, now);
 }
 
-pub fn follow_peers(rollout: &mut RolloutState, members: &[Member<'_>], facts: &Facts<'_>) {
+pub fn follow_peers(rollout: &mut RolloutState, members: &mut [Member<'_>], facts: &Facts<'_>) {
     // At the same moment, a rollback wins.
     let order = |verdict: &Verdict| (verdict.at, !verdict.promoted);
     for peer in facts.peers.answers() {
@@ -69,9 +75,27 @@ pub fn follow_peers(rollout: &mut RolloutState, members: &[Member<'_>], facts: &
             let known = members.iter().any(|member| member.record.is_of(&version));
             if version != over && (known || !verdict.promoted) {
                 apply(rollout, Verdict { version, over, ..verdict.clone() }, facts.now);
+                if [BY_PROMOTE, BY_ROLLBACK].contains(&verdict.why.as_str()) {
+                    release_all(rollout, members);
+                }
             }
         }
     }
+}
+
+fn release_all(rollout: &RolloutState, members: &mut [Member<'_>]) {
+    for member in members {
+        if release(rollout, member.record) && member.intent == Intent::Leave(Cause::Promised) {
+            member.intent = Intent::Serve;
+        }
+    }
+}
+
+/// A person's verdict ends the yes of each server that it asks for. Returns whether this one had one.
+pub fn release(rollout: &RolloutState, record: &mut Record) -> bool {
+    let promoted = rollout.trial.as_ref().filter(|trial| trial.promoted);
+    let is_asked_for = record.is_of(promoted.map_or(&rollout.live, |trial| &trial.new)) && record.is_asked_for();
+    is_asked_for && std::mem::replace(&mut record.promise, Promise::None).binds()
 }
 
 fn apply(rollout: &mut RolloutState, verdict: Verdict, now: Time) {

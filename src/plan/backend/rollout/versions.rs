@@ -39,6 +39,11 @@ impl<'a> Versions<'_, 'a> {
         self.of(version).filter(|member| member.is_wanted_in() && member.works()).count()
     }
 
+    /// Those of them whose `slowstart` is over. It runs on standby too.
+    pub fn at_full_strength(&self, version: &Label) -> usize {
+        self.of(version).filter(|member| member.is_wanted_in() && member.works() && !member.is_ramping()).count()
+    }
+
     pub fn any_alive(&self, version: &Label) -> bool {
         self.of(version).any(|member| member.seems_alive() && member.phase() != Phase::Joining)
     }
@@ -113,6 +118,23 @@ pub fn name_unversioned(rollout: &RolloutState, members: &mut [Member<'_>]) {
     for member in members.iter_mut().filter(|member| unnamed(member)) {
         member.record.version = next.clone().filter(|_| is_newcomer(member)).or(Some(rollout.live.clone()));
     }
+}
+
+/// Keeps the versions in the order in which they were first listed as ready.
+pub fn note_arrivals(arrivals: &mut Vec<Label>, members: &[Member<'_>]) {
+    arrivals.retain(|version| members.iter().any(|member| member.endpoint.is_some() && member.record.is_of(version)));
+    let ready = members.iter().filter(|member| member.endpoint.is_some() && member.record.listed.is_ready());
+    let versions = ready.filter_map(|member| member.record.version.as_ref());
+    let mut new: Vec<Label> = versions.filter(|version| !arrivals.contains(version)).cloned().collect();
+    new.sort_by(|a, b| with_numbers(a).cmp(with_numbers(b)));
+    new.dedup();
+    arrivals.append(&mut new);
+}
+
+/// For versions that came in one answer. In this order v9 comes before v10.
+fn with_numbers(version: &Label) -> impl Iterator<Item = (usize, &[u8])> {
+    let runs = version.as_str().as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit());
+    runs.map(|run| (run.len(), run))
 }
 
 /// Two agents may have made up different names for one version. Its addresses tell.

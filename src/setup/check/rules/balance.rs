@@ -27,6 +27,10 @@ impl Subject<'_> {
         self.setting("hash-type").is_some_and(|line| line.word(1) == Some("consistent"))
     }
 
+    pub(super) fn has_static_balance(&self) -> bool {
+        self.algorithm() == "static-rr" || (self.hashes() && !self.hashes_consistently())
+    }
+
     /// `hash-key addr` gives the endpoints of one machine the same place.
     fn has_endpoints_on_one_machine(&self) -> bool {
         let mut machines = BTreeSet::new();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::room::QUICK_CHECK;
 use super::subject::{Rule, Subject, home_of};
 use crate::haproxy::cfg::{Line, Options, duration};
-use crate::model::{Check, DrainChecks, Origin};
+use crate::model::{DrainChecks, Origin};
 use crate::setup::check::finding::some_of;
 use crate::setup::check::{Finding, Level};
 
@@ -18,7 +18,6 @@ pub(super) const RULES: &[Rule] = &[
     tracked_slot,
     probe_route,
     slow_check,
-    agent_check,
     shutdown_sessions,
     persist,
     use_server,
@@ -117,6 +116,10 @@ fn check_address(it: &Subject<'_>) -> Option<Finding> {
 }
 
 fn check_port(it: &Subject<'_>) -> Option<Finding> {
+    // A role is told by another program than the one that takes the traffic.
+    if it.policy.checks_roles() {
+        return None;
+    }
     port_of_servers(it).or_else(|| port_of_rules(it))
 }
 
@@ -175,17 +178,11 @@ fn slow_check(it: &Subject<'_>) -> Option<Finding> {
     Some(Finding::warning("slow-check", why).fix(fix).at(setting.line))
 }
 
-fn agent_check(it: &Subject<'_>) -> Option<Finding> {
-    let setting = it.uses("agent-check").next();
-    (setting.is_some() || it.servers().any(|server| server.agent_check != Check::Absent)).then(|| {
-        let why = "`agent-check` replies set weights and states too: drainward takes those for a person's, so a \
-            server that answers `drain` or `maint` stays `manual` and keeps its slot";
-        let fix = "remove `agent-check`, or have it answer only `up` and `down`";
-        Finding::warning("agent-check", why).fix(fix).at(setting.and_then(|setting| setting.line))
-    })
-}
-
 fn shutdown_sessions(it: &Subject<'_>) -> Option<Finding> {
+    // It is what takes clients off a primary that has been demoted.
+    if it.policy.checks_roles() {
+        return None;
+    }
     let setting = it.uses("on-marked-down").find(|setting| setting.value == Some("shutdown-sessions"))?;
     let why =
         format!("`{setting}` cuts the requests of a draining server that fails its check or reaches drain_timeout");

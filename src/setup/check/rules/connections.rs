@@ -64,12 +64,15 @@ fn on_marked_up(it: &Subject<'_>) -> Option<Finding> {
 
 /// Without `maxconn` the ramp lowers only weights, and those of new servers all alike.
 fn slowstart(it: &Subject<'_>) -> Option<Finding> {
+    if !it.has_static_balance() {
+        return None;
+    }
     let mut limited = it.all_options().filter(|options| options.has("maxconn"));
     let setting = limited.find_map(|options| options.get("slowstart"))?;
     let why = format!(
-        "with `{setting}` a new server begins with a small share of its `maxconn`, but counts toward the floor at once, \
-         so the old servers may drain too soon"
+        "with `{setting}` a new server begins with a small share of its `maxconn`. Under this balance algorithm HAProxy \
+         does not show how small, so the old servers may drain too soon"
     );
-    let fix = format!("remove `slowstart` from {}, and have the app pass its check once it is warm", home_of(setting));
+    let fix = format!("remove `slowstart` from {}, or choose an algorithm that takes weights", home_of(setting));
     Some(Finding::warning("slowstart", why).fix(fix).at(setting.line))
 }

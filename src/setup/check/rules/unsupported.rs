@@ -49,14 +49,10 @@ fn reserved_name(it: &Subject<'_>) -> Option<Finding> {
 }
 
 fn dns_template(it: &Subject<'_>) -> Option<Finding> {
-    let line = it.lines.iter().find(|line| line.is_template && !line.is_slot() && line.options.has("resolvers"))?;
-    let why = "HAProxy fills these servers from DNS: a drain does not follow its address from one of them to another, \
-        and the empty ones raise the floor";
-    let fix = format!(
-        "replace the line with slots and give the backend `source.dns`, or set `ignore = [\"{}*\"]`",
-        line.name
-    );
-    Some(Finding::error("dns-template", why).fix(fix).at(line.line))
+    let line = it.lines.iter().find(|line| line.reorders_addresses())?;
+    let why = "after a reload DNS may fill these servers in another order, and a drained address then gets requests until \
+        the agent has moved its drain";
+    Some(Finding::warning("dns-template", why).fix("put `last,` before the methods of `init-addr`").at(line.line))
 }
 
 /// Only the usual wordings of Patroni and Redis can be told from a check of health.
@@ -69,13 +65,13 @@ fn asks_for_a_role(line: &Line) -> bool {
 }
 
 fn role_check(it: &Subject<'_>) -> Option<Finding> {
-    if !it.manages_anything() {
+    if !it.manages_anything() || it.policy.checks_roles() {
         return None;
     }
     let line = it.check_rules().into_iter().find(|line| asks_for_a_role(line))?;
     let why = "this check seems to ask for a role. The agent takes DOWN for broken, so it refuses most drains, and an \
         undrained replica stays at weight 0, where a failover to it depends on the agent";
-    Some(Finding::warning("role-check", why).fix(LEAVE_ALONE).at(line))
+    Some(Finding::warning("role-check", why).fix("set `check_means = \"role\"` for this backend").at(line))
 }
 
 fn dispatch(it: &Subject<'_>) -> Option<Finding> {
