@@ -17,6 +17,30 @@ groups:
           summary: "The agent on {{ $labels.instance }} cannot reach HAProxy"
           description: "`drainward status` begins with the cause and the cure."
 
+      - alert: DrainwardEmpty
+        expr: drainward_empty == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "No server of {{ $labels.backend }} takes new clients"
+          description: "Their requests fail. `drainward status` says what each server lacks."
+
+      - alert: DrainwardTakeover
+        expr: drainward_takeover == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The live version of {{ $labels.backend }} does not work, and another has taken over"
+          description: "Repair it, or keep the other with `drainward promote` or `drainward rollback`."
+
+      - alert: DrainwardBlocked
+        expr: drainward_blocked == 1
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: "A deploy of {{ $labels.backend }} cannot go on without a person"
+          description: "`drainward status` has a warning with the cure."
+
       - alert: DrainwardBelowFloor
         expr: drainward_proven < drainward_floor and drainward_demand > 0
         for: 5m

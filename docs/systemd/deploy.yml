@@ -8,7 +8,8 @@
   become: true
   gather_facts: false
   vars:
-    server: "web/{{ inventory_hostname }}"
+    # With no backend before it, the name means that machine in every backend.
+    server: "{{ inventory_hostname }}"
     unit: app.service
   tasks:
     # Without --wait, since a drain ends only once it has begun on every balancer.

@@ -85,6 +85,7 @@ pub async fn inspect(config: Arc<Config>) -> Result<Inspection, String> {
             (steps, managed.report) = (plan.steps, Some(Arc::new(plan.report)));
         }
         managed.warnings = managed.current_warnings();
+        managed.warnings.retain(|warning| !warning.follows_from_source_error());
         let mut view = managed.view();
         if let Some(source) = view.source.as_mut().filter(|_| managed.is_active() && !managed.has_heard()) {
             source.error = Some(format!("no answer within {} seconds", SOURCE_PATIENCE.as_secs()));

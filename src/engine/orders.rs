@@ -92,8 +92,10 @@ impl Engine {
         for selection in selections.iter().filter(|_| !force) {
             let Some(report) = &selection.view.report else { continue };
             report.can_spare(&selection.servers).map_err(|left| {
+                let ramp = if report.capacity.ramping > 0 { " until `slowstart` is over" } else { "" };
                 Rejection::NotNow(format!(
-                    "draining {} would leave {left} proven, below the floor of {}; wait for another server with --wait, or use --force",
+                    "draining {} would leave {left} proven, below the floor of {}{ramp}; wait for another server with \
+                     --wait, or use --force",
                     names(std::slice::from_ref(selection)),
                     report.capacity.floor,
                 ))

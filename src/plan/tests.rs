@@ -167,11 +167,12 @@ fn a_drain_starts_again_if_a_reload_may_have_hidden_a_return_to_service() {
     bench.backend.servers[0].load = Some(Load { connections: 1, ..Load::default() });
     bench.look();
     assert_eq!(bench.look_with_old_at(AdminSetting::DRAIN), "draining serving");
-    bench.old.state = EndpointState::Ready;
+    let new = bench.backend.servers[1].clone();
+    bench.backend.servers[1].health = Health::Down;
     assert_eq!(bench.look(), "draining serving; old: set weight 10, state ready");
 
     bench.generation += 1;
-    bench.old.state = EndpointState::Terminating;
+    bench.backend.servers[1] = new;
     assert_eq!(bench.look(), "draining serving");
 }
 

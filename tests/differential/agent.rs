@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use drainward_rig::{Agent, App, Endpoint, EndpointsFile, Row, ready, terminating};
+use drainward_rig::{Agent, App, Endpoint, EndpointsFile, Row, ready, terminating, until};
 
 use crate::options::*;
 use crate::site::{Site, configured_weight, server_options, weight_of};
@@ -111,7 +111,15 @@ impl Operator for WithAgent {
     }
 
     fn drain(&mut self, site: &Site, app: &App) {
-        self.agent.cli(&["drain", &app.address().to_string()]).succeeded();
+        // Its turn comes once the others are warm.
+        until("the drain is admitted", || {
+            let outcome = self.agent.cli(&["drain", &app.address().to_string()]);
+            if outcome.stderr.contains("until `slowstart` is over") {
+                return false;
+            }
+            outcome.succeeded();
+            true
+        });
         self.until_draining(site, &[app]);
     }
 

@@ -16,6 +16,7 @@ each_haproxy!(
     warm_servers_stay_warm_through_a_reload,
     a_ramp_goes_on_through_a_reload,
     sticky_requests_in_a_servers_queue_stay_with_it,
+    a_full_backend_gives_a_draining_server_one_client_at_most_and_a_retired_one_none,
 );
 
 /// Longer than the rig's patience, so that a stuck queue fails the test before HAProxy gives up on it.
@@ -161,4 +162,23 @@ fn sticky_requests_in_a_servers_queue_stay_with_it(version: Version) {
     assert_eq!(download.outcome().served_by(), "old");
     assert_eq!(answers(waiting), ["old"; 8]);
     lab.until([&old], "retired");
+}
+
+/// From 3.2, HAProxy remembers a server that it once saw idle, and gives it the first request that has to be queued.
+fn a_full_backend_gives_a_draining_server_one_client_at_most_and_a_retired_one_none(version: Version) {
+    for (session_idle, phase, strays) in [("1h", "draining", usize::from(version.at_least(3, 2))), ("0s", "retired", 0)]
+    {
+        let [old, new] = ["old", "new"].map(App::start);
+        let plan = Plan::slots(version.clone()).lines(QUEUE).server_options("maxconn 1");
+        let lab = plan.key("session_idle", session_idle).serving([&old]);
+        lab.publish([terminating(&old), ready(&new)]);
+        lab.settle([&old], phase);
+        let socket = Client::new(lab.front()).websocket();
+
+        let waiting = ask_in_the_background((0..5).map(|_| Client::new(lab.front())));
+        until("the others wait in the queue", || queued(&lab.haproxy, "web", "BACKEND") == 5 - strays);
+        drop(socket);
+
+        assert_eq!(answers(waiting).iter().filter(|app| *app == "old").count(), strays, "{phase}");
+    }
 }

@@ -87,7 +87,7 @@ fn a_superseded_version_goes_before_a_rolled_back_one(version: Version) {
 
     lab.until(&bad, "held");
     first[0].set_healthy(true);
-    lab.until(&bad, "retired");
+    lab.until(&bad, "draining");
     lab.assert_newcomers_reach(&first);
 }
 

@@ -20,6 +20,12 @@ tests:
       - { series: 'drainward_proven{backend="scaled-to-zero"}', values: 0x70 }
       - { series: 'drainward_floor{backend="scaled-to-zero"}', values: 1x70 }
       - { series: 'drainward_demand{backend="scaled-to-zero"}', values: 0x70 }
+      - { series: 'drainward_empty{backend="bad"}', values: 0x67 1 1 1 }
+      - { series: 'drainward_empty{backend="reloaded"}', values: 0x69 1 }
+      - { series: 'drainward_takeover{backend="bad"}', values: 0x67 1 1 1 }
+      - { series: 'drainward_takeover{backend="repaired"}', values: 1x69 0 }
+      - { series: 'drainward_blocked{backend="bad"}', values: 0x50 1x19 }
+      - { series: 'drainward_blocked{backend="brief"}', values: 0x60 1x9 }
       - { series: 'drainward_slot_shortage{backend="bad"}', values: 1x70 }
       - { series: 'drainward_slot_shortage{backend="deploying"}', values: 0x67 1 1 1 }
       - { series: 'drainward_source_up{backend="bad"}', values: 0x70 }
@@ -46,6 +52,9 @@ tests:
         exp_samples:
           - { value: 1, labels: '{alertname="DrainwardDown", instance="bad"}' }
           - { value: 1, labels: '{alertname="DrainwardSocketLost", instance="bad"}' }
+          - { value: 1, labels: '{alertname="DrainwardEmpty", backend="bad"}' }
+          - { value: 1, labels: '{alertname="DrainwardTakeover", backend="bad"}' }
+          - { value: 1, labels: '{alertname="DrainwardBlocked", backend="bad"}' }
           - { value: 1, labels: '{alertname="DrainwardBelowFloor", backend="bad"}' }
           - { value: 1, labels: '{alertname="DrainwardOutOfSlots", backend="bad"}' }
           - { value: 1, labels: '{alertname="DrainwardSourceStale", backend="bad"}' }

@@ -268,3 +268,18 @@ fn an_answer_is_saved_before_a_queue_is_moved_on() {
 fn a_torn_state_does_not_repeat_the_first_fill() {
     holds(Setup { replicas: 3, impatient: true, ..USUAL }, &[Wait(600), Crash(0, 2500, Torn(31)), List(4, Unready)]);
 }
+
+#[test]
+fn a_probe_from_before_a_relisting_proves_nothing() {
+    let leaves = [List(0, Terminating), Wait(100), Start(3), List(3, Ready), Wait(600)];
+    let returns = [Crash(0, 0, Torn(5)), Wait(1), List(0, Ready)];
+    holds(Setup { running: 1, checks: false, ..USUAL }, &[&leaves[..], &returns].concat());
+}
+
+#[test]
+fn servers_that_a_torn_state_has_as_gone_count_toward_demand_when_they_leave() {
+    let listed = [Unlist(0), Unlist(1), Wait(100), List(4, Ready), List(5, Ready), List(6, Ready), Wait(300)];
+    let started = [Start(4), Start(5), Start(6), Wait(600), Wait(300), Wait(300), Crash(0, 2500, Torn(43))];
+    let leaving = [List(4, Terminating), List(5, Terminating), List(6, Terminating), List(0, Ready)];
+    holds(Setup { declared: 7, ..USUAL }, &[&listed[..], &started, &leaving].concat());
+}

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::managed::ManagedBackend;
+use super::notice::Notice;
 use crate::engine::event::{BackendEvent, Events, RolloutEvent, Stay, Subject};
 use crate::model::{Phase, RolloutState, Stage};
 use crate::plan::{Joining, Reason, Report, RolloutReport, ServerReport};
@@ -48,7 +49,8 @@ impl ManagedBackend {
     /// For when a pass is over, so that what it has mended at once is no warning.
     pub fn review_warnings(&mut self, events: &mut Events) {
         let warnings = self.current_warnings();
-        for warning in warnings.iter().filter(|warning| !self.warnings.iter().any(|earlier| warning.repeats(earlier))) {
+        let is_news = |warning: &&Notice| !self.warnings.iter().any(|earlier| warning.repeats(earlier));
+        for warning in warnings.iter().filter(is_news).filter(|warning| !warning.follows_from_source_error()) {
             events.push_for(&self.name, BackendEvent::Warned(warning.clone()));
         }
         self.warnings = warnings;

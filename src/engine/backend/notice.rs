@@ -35,6 +35,11 @@ impl Notice {
         }
     }
 
+    /// Whoever is told of the source's error needs no second line.
+    pub fn follows_from_source_error(&self) -> bool {
+        *self == Self::NoAnswer
+    }
+
     /// A warning whose count has changed is no news. One about another name is.
     pub fn repeats(&self, earlier: &Self) -> bool {
         match (self, earlier) {

@@ -23,7 +23,7 @@ pub fn read(member: &mut Member<'_>, state: &BackendState, facts: &Facts<'_>) {
     let was_ready = member.record.listed.is_ready();
     member.record.listed = member.record.listed.next(listed_as, works_since, facts.now, facts.policy.shrink_delay);
     if member.record.listed.is_ready() && !was_ready {
-        meet_new_process(member);
+        meet_new_process(member, facts);
     }
 
     let record = &mut *member.record;
@@ -45,12 +45,13 @@ pub fn read(member: &mut Member<'_>, state: &BackendState, facts: &Facts<'_>) {
 }
 
 /// The app may have been restarted where it stands. What was promised and proven was of the process before.
-fn meet_new_process(member: &mut Member<'_>) {
+fn meet_new_process(member: &mut Member<'_>, facts: &Facts<'_>) {
     member.record.promise = Promise::None;
     let has_own_proof = member.server.is_some_and(|server| server.tracks.is_none());
     if member.phase() == Phase::Draining && has_own_proof && member.can_await_proof() {
         member.record.proof = Proof::Lapsed;
         member.vitals.marked_up = false;
+        member.has_outdated_probe = member.server.is_some_and(|server| facts.probe_of(server).is_some());
     }
 }
 

@@ -30,6 +30,10 @@ pub fn probe_for<'a>(member: &Member<'_>, facts: &Facts<'a>) -> Option<&'a Probe
     if is_out || !(member.managed || facts.policy.count_backups) || server.tracks.is_some() {
         return None;
     }
+    // The outcome of a probe is forgotten once a plan does not ask for it.
+    if member.has_outdated_probe {
+        return None;
+    }
     if is_checked_by_connect(member, server, facts) {
         return Some(&Probe::Connect);
     }

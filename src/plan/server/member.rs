@@ -34,6 +34,8 @@ pub struct Member<'a> {
     pub counted: bool,
     /// Its version was put aside, and it is being proven again for a takeover.
     pub is_recalled: bool,
+    /// The agent's latest probe may have reached the process that had its address before.
+    pub has_outdated_probe: bool,
 
     /// Absent if it stays in its state.
     pub aim: Option<Aim>,
@@ -56,6 +58,7 @@ impl<'a> Member<'a> {
             live: true,
             counted: false,
             is_recalled: false,
+            has_outdated_probe: false,
             aim: record.aim(),
             target: record.setting,
             placement: None,

@@ -185,6 +185,10 @@ impl Record {
     pub fn doubt(&mut self) {
         self.promise = Promise::Possible;
         self.quiet = None;
+        // It may have come back since, and a server that is found to leave needs a replacement.
+        if !self.listed.is_ready() && self.listed.departure().is_none() {
+            self.listed = Listed::Unready;
+        }
         if self.phase() != Phase::Manual {
             self.place = Place::Absent;
             self.proof = Proof::None;

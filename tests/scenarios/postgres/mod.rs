@@ -90,6 +90,9 @@ fn replicas_are_restarted_in_turn_and_a_failover_needs_no_agent(version: Version
     haproxy.reload();
     nodes[0].stop();
     query(nodes[2].address, "select pg_promote()").unwrap();
-    until("the new primary takes writes", || query(writer, WRITE).is_ok_and(|node| node == ips[2]));
+    until("HAProxy's checks have seen it", || {
+        let is_up = |node: &Node| haproxy.server("writer", node.address).unwrap().takes_new_clients();
+        !is_up(&nodes[0]) && is_up(&nodes[2])
+    });
     assert_eq!([(); 4].map(|()| query(writer, WRITE).unwrap()), [ips[2].as_str(); 4]);
 }

@@ -16,7 +16,7 @@ use crate::fleets::{publish, replicas, serve};
 use crate::lab::*;
 use crate::rollouts::{of_version, with_strategy};
 
-newest_haproxy!(no_request_fails_and_no_session_is_lost);
+each_haproxy!(@on no_request_fails_and_no_session_is_lost: v3_0 3 0, v3_4 3 4);
 
 #[derive(Clone, Copy, Debug)]
 enum Trouble {
@@ -61,8 +61,9 @@ fn no_request_fails_and_no_session_is_lost(version: Version) {
     println!("DRAINWARD_SEED={seed}");
     let plan = || {
         let plan = Plan::slots(version.clone()).sticky().no_gap().haproxy(HaproxySetup::master_worker);
-        // With so little room, requests often wait in a queue.
-        let plan = plan.lines("timeout queue 30s").server_options("maxconn 2").key("shrink_delay", "1s");
+        // With so little room, requests often wait in a queue. From 3.2 that meets a limit of G2.
+        let plan = if version.at_least(3, 2) { plan } else { plan.server_options("maxconn 2") };
+        let plan = plan.lines("timeout queue 30s").key("shrink_delay", "1s");
         with_strategy(
             plan.key("session_idle", &format!("{}ms", SESSION_IDLE.as_millis())),
             "cutover",

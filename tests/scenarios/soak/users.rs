@@ -7,6 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use drainward_rig::*;
+use jiff::Timestamp;
 
 pub const SESSION_IDLE: Duration = Duration::from_millis(1500);
 const USERS: usize = 16;
@@ -49,15 +50,21 @@ impl Drop for Users {
 fn visit(fronts: &RwLock<Vec<SocketAddr>>) -> Vec<Sample> {
     let mut client = Client::new(fronts.read().unwrap()[0]);
     let mut last_click = Instant::now();
+    let mut story = String::new();
     let click = |_| {
         thread::sleep(Duration::from_millis(fastrand::u64(..400)));
         let fronts = fronts.read().unwrap();
         let (before, started) = (client.last_served_by().map(str::to_owned), Instant::now());
-        let outcome =
-            client.via(fronts[fastrand::usize(..fronts.len())]).get_path(&format!("/slow/{}", fastrand::u8(..100)));
+        let front = fronts[fastrand::usize(..fronts.len())];
+        let outcome = client.via(front).get_path(&format!("/slow/{}", fastrand::u8(..100)));
         // A user whom a busy machine has kept away for longer has no session left to lose.
-        let had_session = std::mem::replace(&mut last_click, started).elapsed() < SESSION_IDLE;
+        let away = std::mem::replace(&mut last_click, started).elapsed();
+        let had_session = away < SESSION_IDLE;
         let moved_from = before.filter(|app| had_session && Some(app.as_str()) != client.last_served_by());
+        story += &format!("  until {}, for {:.0?} on {front}: {outcome:?}\n", Timestamp::now(), started.elapsed());
+        if moved_from.is_some() {
+            println!("A user was moved:\n{story}");
+        }
         Sample { started, took: started.elapsed(), outcome, moved_from }
     };
     (0..fastrand::u8(2..10)).map(click).collect()

@@ -71,7 +71,7 @@ impl World {
         is_out && seen.role != Role::Out && (seen.may_hold_yes || (may_have_heard && self.may_have_had_yes(app)))
     }
 
-    fn may_have_had_yes(&self, app: App) -> bool {
+    pub(super) fn may_have_had_yes(&self, app: App) -> bool {
         self.replicas.iter().any(|replica| replica.witness.apps[app].was_asked_for)
     }
 

@@ -228,6 +228,8 @@ impl World {
         let works = works && !(self.setup.agent_checks && seen.was_set_by_hand);
         let is_live = seen.role == Role::Live;
         let is_leaving = !witness.is_ready(app) || seen.drained == InForce::Yes;
+        // G8 comes first: a server that never served here may have had a yes on another replica.
+        let works = works && !(is_leaving && !seen.served && self.may_have_had_yes(app));
         if server.in_service() {
             let is_spare = self.knows_live_version(lb)
                 && !self.doubts_empty_answer(lb)
