@@ -1,21 +1,33 @@
 //! The routes that change something. Only the control socket has them.
 
+use std::time::Duration;
+
 use axum::extract::State;
+use axum::extract::rejection::JsonRejection;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
+use nix::unistd::{Uid, User};
 use serde::{Deserialize, Serialize};
 
 use super::error::error;
 use super::handle::Handle;
-use crate::engine::{Order, Rejection, Target};
-use crate::model::BackendName;
+use super::holders::out_of_reach;
+use crate::engine::{Drain, Order, Outcome, Rejection, Target};
+use crate::model::{Attribution, BackendName, Label, Remark};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OrderRequest {
+    #[serde(flatten)]
+    pub order: OrderBody,
+    pub reason: Option<Remark>,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "lowercase")]
 pub enum OrderBody {
-    Drain { targets: Vec<String>, force: bool },
+    Drain { targets: Vec<String>, force: bool, deadline_ms: Option<u64>, close_over_ms: Option<u64> },
     Undrain { targets: Vec<String> },
     Pause { backend: Option<BackendName> },
     Resume { backend: Option<BackendName> },
@@ -24,28 +36,77 @@ pub enum OrderBody {
     Reload,
 }
 
-pub(super) fn routes() -> Router<Handle> {
-    Router::new().route(
-        "/v1/order",
-        post(async |State(handle), Json(body)| {
-            take_order(handle, body).await.unwrap_or_else(|why| error(StatusCode::BAD_REQUEST, why))
-        }),
-    )
+impl OrderRequest {
+    /// It has something that an agent of the first release would pass over.
+    pub fn has_terms(&self) -> bool {
+        self.reason.is_some() || self.order.closes_connections()
+    }
 }
 
-async fn take_order(handle: Handle, body: OrderBody) -> Result<Response, String> {
+impl OrderBody {
+    fn closes_connections(&self) -> bool {
+        matches!(self, Self::Drain { deadline_ms, close_over_ms, .. } if deadline_ms.or(*close_over_ms).is_some())
+    }
+}
+
+/// The user at the other end of the control socket, as the kernel has it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Caller(pub Option<u32>);
+
+impl Caller {
+    async fn name(self) -> Label {
+        /// The users may be in a directory that does not answer.
+        const PATIENCE: Duration = Duration::from_secs(1);
+        let Self(Some(uid)) = self else { return "an unknown user".into() };
+        let lookup = tokio::task::spawn_blocking(move || User::from_uid(Uid::from_raw(uid)));
+        match tokio::time::timeout(PATIENCE, lookup).await {
+            Ok(Ok(Ok(Some(user)))) => user.name.into(),
+            _ => format!("uid {uid}").into(),
+        }
+    }
+}
+
+pub(super) fn routes() -> Router<Handle> {
+    let route = async |State(handle), Extension(caller), body: Result<Json<OrderRequest>, JsonRejection>| match body {
+        Ok(Json(request)) => {
+            take_order(handle, caller, request).await.unwrap_or_else(|why| error(StatusCode::BAD_REQUEST, why))
+        }
+        Err(why) => error(why.status(), why.body_text()),
+    };
+    Router::new().route("/v1/order", post(route))
+}
+
+async fn take_order(handle: Handle, caller: Caller, request: OrderRequest) -> Result<Response, String> {
     let parse =
         |targets: Vec<String>| targets.iter().map(|target| target.parse()).collect::<Result<Vec<Target>, String>>();
-    let order = match body {
-        OrderBody::Drain { targets, force } => Order::Drain { targets: parse(targets)?, force },
+    let given = Attribution::new(caller.name().await, request.reason);
+    let closes_connections = request.order.closes_connections();
+    let order = match request.order {
+        OrderBody::Drain { targets, force, deadline_ms, close_over_ms } => Order::Drain(Drain {
+            targets: parse(targets)?,
+            force,
+            deadline: deadline_ms.map(Duration::from_millis),
+            close_over: close_over_ms.map(Duration::from_millis),
+        }),
         OrderBody::Undrain { targets } => Order::Undrain { targets: parse(targets)? },
         OrderBody::Pause { backend } => Order::Pause(backend, true),
         OrderBody::Resume { backend } => Order::Pause(backend, false),
         OrderBody::Promote { backend } => Order::Promote(backend),
         OrderBody::Rollback { backend } => Order::RollBack(backend),
-        OrderBody::Reload => return Ok(Json(handle.reload().await?).into_response()),
+        OrderBody::Reload => {
+            tracing::info!(
+                by = given.by.as_str(),
+                reason = given.reason.as_ref().map(Label::as_str),
+                "by command: reload"
+            );
+            return Ok(Json(Outcome { by: Some(given.by), ..handle.reload().await? }).into_response());
+        }
     };
-    Ok(handle.take_order(order).await.map(Json).into_response())
+    let mut outcome = handle.take_order(order, given).await;
+    if let (Ok(outcome), true) = (&mut outcome, closes_connections) {
+        outcome.warnings.extend(out_of_reach(&handle.snapshot()).await);
+    }
+    Ok(outcome.map(Json).into_response())
 }
 
 impl IntoResponse for Rejection {

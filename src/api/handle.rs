@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use super::metrics::Metrics;
 use crate::config::{Config, ConfigError};
 use crate::engine::{Order, Outcome, Rejection, Snapshot, Yes};
-use crate::model::{BackendName, format_duration};
+use crate::model::{Attribution, BackendName, format_duration};
 
 /// Reads the config again, with the command line's flags applied.
 pub type Reread = Arc<dyn Fn() -> Result<Config, ConfigError> + Send + Sync>;
@@ -19,7 +19,7 @@ const READ_PATIENCE: Duration = Duration::from_secs(20);
 
 pub enum Request {
     Look { backends: Option<Vec<BackendName>>, all_counters: bool, ticket: u64 },
-    Order(Order, oneshot::Sender<Result<Outcome, Rejection>>),
+    Order(Order, Attribution, oneshot::Sender<Result<Outcome, Rejection>>),
     Promise(Vec<Yes>, oneshot::Sender<()>),
     Reload(Box<Config>, oneshot::Sender<Outcome>),
 }
@@ -98,8 +98,10 @@ impl Handle {
         ticket
     }
 
-    pub async fn take_order(&self, order: Order) -> Result<Outcome, Rejection> {
-        self.ask(|reply| Request::Order(order, reply)).await.unwrap_or_else(|| Err(Rejection::NotNow(STOPPING.into())))
+    pub async fn take_order(&self, order: Order, given: Attribution) -> Result<Outcome, Rejection> {
+        self.ask(|reply| Request::Order(order, given, reply))
+            .await
+            .unwrap_or_else(|| Err(Rejection::NotNow(STOPPING.into())))
     }
 
     /// Returns once a snapshot shows what has come of it.

@@ -15,7 +15,8 @@ use super::handle::Handle;
 use super::sharing::{Freshness, Page};
 use super::status::Status;
 use super::wait::Waits;
-use super::{peers, wait};
+use super::why::{Audience, Inquirer};
+use super::{peers, wait, why};
 use crate::clock::now;
 
 const JSON: &str = "application/json";
@@ -24,7 +25,7 @@ const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 
 /// The tasks behind the routes run on the calling thread.
-pub(super) fn routes(handle: &Handle, clients: &Arc<Clients>) -> Router {
+pub(super) fn routes(handle: &Handle, clients: &Arc<Clients>, audience: Audience) -> Router {
     let page = |content_type, freshness, render| page(content_type, Page::start(handle.clone(), freshness, render));
     Router::new()
         .route("/healthz", get(alive).with_state(handle.clone()))
@@ -32,6 +33,7 @@ pub(super) fn routes(handle: &Handle, clients: &Arc<Clients>) -> Router {
         .route("/metrics", page(OPENMETRICS, Freshness::AsKnown, metrics))
         .route("/v1/status", page(JSON, Freshness::FreshCounters, status))
         .route("/v1/wait", get(wait::route).with_state(Waits::start(handle.clone(), clients.clone())))
+        .route("/v1/why", get(why::route).with_state(Inquirer::new(handle.clone(), audience)))
         .route("/v1/peer", page(JSON, Freshness::AsKnown, peers::page))
 }
 

@@ -32,6 +32,15 @@ pub struct Question {
     pub must_exist: bool,
 }
 
+/// The names of one machine, as a query has them.
+pub(super) fn parse_targets(list: &str) -> Result<Vec<Target>, String> {
+    const MOST_TARGETS: usize = 256;
+    if list.split(',').count() > MOST_TARGETS {
+        return Err(format!("give at most {MOST_TARGETS} targets"));
+    }
+    list.split(',').map(str::parse).collect()
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct WaitAnswer {
@@ -124,7 +133,11 @@ pub fn judge(snapshot: &Snapshot, question: &Question) -> Result<WaitAnswer, Rej
         }
         if question.goal == Goal::Drained {
             verdict.waiting_for.extend(beyond_the_servers(selection, question, snapshot));
-            verdict.waiting_for.extend(open_clients(selection, question, snapshot));
+            // Nothing can close a connection that has no request yet, and a deadline does not wait for it.
+            let is_past = |server: &&ServerReport| server.is_past_deadline(snapshot.taken_at);
+            let is_past_deadline = !selection.servers.is_empty() && selection.servers.iter().all(is_past);
+            let lines = if is_past_deadline { &mut verdict.warnings } else { &mut verdict.waiting_for };
+            lines.extend(open_clients(selection, question, snapshot));
         }
     }
     if question.goal == Goal::Drained {

@@ -8,13 +8,16 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
-use axum::Router;
+use axum::{Extension, Router};
 use socket2::SockRef;
+use tokio::net::UnixStream;
 use tokio_util::sync::DropGuard;
 
 use super::clients::{Client, Clients};
+use super::control::Caller;
 use super::handle::Handle;
 use super::limits::Limits;
+use super::why::Audience;
 use super::{connection, control, http, thread};
 use crate::config::Config;
 
@@ -90,14 +93,18 @@ async fn logging_failure(serving: impl Future<Output = io::Result<()>>) {
 
 async fn serve_control(listener: UnixListener, handle: Handle, clients: Arc<Clients>) -> io::Result<()> {
     let listener = tokio::net::UnixListener::from_std(listener)?;
-    let router = http::routes(&handle, &clients).merge(control::routes().with_state(handle));
-    accept(|| listener.accept(), connection::serve, &clients, &router).await;
+    let router = http::routes(&handle, &clients, Audience::Operators).merge(control::routes().with_state(handle));
+    let serve = |stream: UnixStream, client, router: Router| {
+        let caller = Caller(stream.peer_cred().ok().map(|credentials| credentials.uid()));
+        connection::serve(stream, client, router.layer(Extension(caller)))
+    };
+    accept(|| listener.accept(), serve, &clients, &router).await;
     Ok(())
 }
 
 async fn serve_http(listener: std::net::TcpListener, handle: Handle, clients: Arc<Clients>) -> io::Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
-    let router = http::routes(&handle, &clients);
+    let router = http::routes(&handle, &clients, Audience::Anyone);
     accept(|| listener.accept(), connection::serve_tcp, &clients, &router).await;
     Ok(())
 }

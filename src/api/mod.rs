@@ -5,6 +5,7 @@ mod connection;
 mod control;
 mod error;
 mod handle;
+mod holders;
 mod http;
 mod judge;
 mod limits;
@@ -17,9 +18,10 @@ mod sharing;
 pub mod status;
 mod thread;
 mod wait;
+pub mod why;
 
-pub use control::OrderBody;
-pub use handle::{Handle, Request, Reread};
+pub use control::{OrderBody, OrderRequest};
+pub use handle::{Handle, Request, Reread, Scope};
 pub use judge::{Goal, Question, WaitAnswer, judge};
 pub use listen::{CONTROL_SOCKET, Listeners};
 pub use metrics::Metrics;
@@ -27,6 +29,7 @@ pub use metrics::Metrics;
 pub use peers::peer_backends;
 pub use peers::{ask_peers_once, follow_peers};
 pub use reply::{Reply, ReplyError};
+pub use thread::spawn as spawn_thread;
 
 /// A client that goes only where it is told, and needs no CA certificates on the machine.
 pub fn plain_client() -> reqwest::ClientBuilder {

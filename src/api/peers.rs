@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use reqwest::StatusCode;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, watch};
@@ -23,6 +24,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const BODY_PATIENCE: Duration = Duration::from_secs(3);
 /// A peer's `wait` takes a look at its HAProxy first.
 const WAIT_PATIENCE: Duration = Duration::from_secs(3);
+/// Its `why` lists its connections too.
+const WHY_PATIENCE: Duration = Duration::from_secs(10);
 const IN_MOTION: Duration = Duration::from_millis(100);
 const AT_REST: Duration = Duration::from_secs(1);
 /// This is enough for over 100,000 servers.
@@ -116,6 +119,18 @@ fn parse<T: DeserializeOwned>(reply: Reply) -> Result<T, String> {
     }
     let strange = || format!("it answers {}, and not as an agent does", reply.status);
     reply.document().ok_or_else(|| reply.error().unwrap_or_else(strange))
+}
+
+/// A peer's own answer to `why`.
+pub(super) async fn ask_why<T: DeserializeOwned>(peer: &Label, targets: &[Target]) -> Result<T, String> {
+    let targets = targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+    let query = [("target", targets.as_str()), ("local", "true")];
+    let asking = async { read(ask(peer.as_str(), "/v1/why", &query).await?, LARGEST_VERDICT).await };
+    let reply = within(WHY_PATIENCE, asking).await?;
+    if reply.status == StatusCode::NOT_FOUND && reply.error().is_none() {
+        return Err("its release has no `why`; upgrade it".into());
+    }
+    parse(reply)
 }
 
 /// Puts the questions of long polls to peers, a limited number at a time.

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::engine::{BackendView, Snapshot};
-use crate::model::{Address, BackendName, Capacity, Counters, Label, Mode, Phase, ServerName, Stage, Time};
+use crate::model::{
+    Address, Attribution, BackendName, Capacity, Counters, Label, Mode, Phase, ServerName, Stage, Time,
+};
 use crate::plan::{RolloutReport, ServerReport, rate};
 
 /// It is read with a list of servers, and written with [`ServerRows`].
@@ -44,7 +46,16 @@ pub struct Backend<S = Vec<Server>> {
     pub free_slots: usize,
     pub warnings: Vec<String>,
     pub rollout: Option<Rollout>,
+    pub last_order: Option<LastOrder>,
     pub servers: S,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LastOrder {
+    pub outcome: Label,
+    #[serde(flatten)]
+    pub given: Attribution,
+    pub age_seconds: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,6 +79,8 @@ pub struct Server {
     pub version: Option<Label>,
     pub managed: bool,
     pub phase_seconds: f64,
+    /// Of a drain by command.
+    pub order: Option<Attribution>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -153,25 +166,31 @@ impl<'a> Backend<ServerRows<'a>> {
             free_slots: report.map_or(0, |report| report.free_slots.len()),
             warnings: view.warnings.clone(),
             rollout: report.and_then(|report| report.rollout.as_ref()).map(Rollout::of),
+            last_order: report.and_then(|report| report.last_order.as_ref()).map(|last| LastOrder {
+                outcome: last.outcome.clone(),
+                given: last.given.clone(),
+                age_seconds: now.since(last.at).as_secs_f64(),
+            }),
             servers: ServerRows { servers: report.map_or(&[], |report| &report.servers), now },
         }
     }
 }
 
 impl Server {
-    fn of(server: &ServerReport, now: Time) -> Self {
+    pub(super) fn of(server: &ServerReport, now: Time) -> Self {
         Self {
             name: server.name.clone(),
             address: server.address,
             phase: server.phase,
             connections: server.connections.unwrap_or(0),
-            reason: server.reason.to_string(),
+            reason: server.explained(now),
             up: server.up,
             weight: server.weight,
             endpoint: server.endpoint.clone(),
             version: server.version.clone(),
             managed: server.managed,
             phase_seconds: now.since(server.since).as_secs_f64(),
+            order: server.drain.as_ref().and_then(|drain| Some(drain.terms.as_ref()?.given.clone())),
         }
     }
 }

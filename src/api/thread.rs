@@ -6,7 +6,7 @@ use tokio::runtime::Builder;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 /// Runs a future, and all the tasks that it spawns, on a new thread until the guard is dropped.
-pub(super) fn spawn(name: &str, work: impl Future<Output = ()> + Send + 'static) -> io::Result<DropGuard> {
+pub fn spawn(name: &str, work: impl Future<Output = ()> + Send + 'static) -> io::Result<DropGuard> {
     let stop = CancellationToken::new();
     let guard = stop.clone().drop_guard();
     let (report, started) = std::sync::mpsc::channel();

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::clients::{Client, Clients};
 use super::error::error;
 use super::handle::{Handle, Scope};
+use super::judge::parse_targets;
 use super::parking::{Blocker, Parking};
 use super::peers::Asker;
 use super::sharing::{Budget, LOOK_PATIENCE, Looks};
@@ -24,7 +25,6 @@ use crate::engine::{Fleet, Rejection, Snapshot};
 use crate::model::{Label, printable};
 use crate::syntax::Span;
 
-const MOST_TARGETS: usize = 256;
 /// A question with more targets than this waits behind its own kind only.
 const FEW_TARGETS: usize = 8;
 /// This many polls may follow every look. The others are parked.
@@ -52,14 +52,7 @@ impl Parameters {
             (None, Some(targets)) => (Goal::Up, targets),
             _ => return Err("give either drained=TARGET or up=TARGET".into()),
         };
-        if targets.split(',').count() > MOST_TARGETS {
-            return Err(format!("give at most {MOST_TARGETS} targets"));
-        }
-        Ok(Question {
-            goal,
-            targets: targets.split(',').map(str::parse).collect::<Result<_, _>>()?,
-            must_exist: self.must_exist,
-        })
+        Ok(Question { goal, targets: parse_targets(targets)?, must_exist: self.must_exist })
     }
 }
 

@@ -12,6 +12,7 @@ mod plan;
 mod setup;
 mod status;
 mod wait;
+mod why;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -53,6 +54,8 @@ enum Command {
     Plan(plan::Plan),
     /// Show each server's phase, and what it is waiting for
     Status(status::Show),
+    /// Show all that holds a server, on every replica, and how to end its drain sooner
+    Why(why::Ask),
     /// Block until a server may be stopped, or until it is UP
     Wait(wait::Wait),
     /// Take a server out, if the floor can spare it
@@ -110,6 +113,7 @@ async fn execute(command: Command, config: Option<&std::path::Path>) -> Result<(
         Command::Check(check) => check.run(config).await,
         Command::Plan(plan) => plan.run(config).await,
         Command::Status(show) => show.run(config).await,
+        Command::Why(ask) => ask.run(config).await,
         Command::Wait(wait) => wait.run(config).await,
         Command::Drain(drain) => drain.run(config).await,
         Command::Undrain(undrain) => undrain.run(config).await,

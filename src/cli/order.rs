@@ -5,18 +5,24 @@ use std::path::Path;
 use clap::Args;
 
 use super::client::{Local, Trouble};
-use super::output::Failure;
+use super::output::{Failure, note};
 use super::wait::{self, Progress, TARGET_HELP};
-use crate::api::{Goal, OrderBody, Question, WaitAnswer};
+use crate::api::{Goal, OrderBody, OrderRequest, Question, WaitAnswer};
 use crate::engine::{Outcome, Target};
-use crate::model::BackendName;
+use crate::model::{BackendName, Remark};
 use crate::syntax::Span;
+
+const TERMS_PASSED_OVER: &str = "the running agent is of an earlier release, and has taken the order without its \
+    reason, deadline or window; restart the agent, and give the order again";
 
 #[derive(Debug, Args)]
 pub(super) struct Common {
     /// Give up after this long, with exit status 3
     #[arg(long, value_name = "TIME")]
     timeout: Option<Span>,
+    /// Say why, for the status and the log
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
     /// Print the outcome as JSON
     #[arg(long)]
     json: bool,
@@ -35,6 +41,15 @@ pub(super) struct Drain {
     /// Drain it whatever the floor
     #[arg(long)]
     force: bool,
+    /// End the drain after this long at the latest, and close the connections that are left
+    #[arg(long, value_name = "TIME")]
+    deadline: Option<Span>,
+    /// The same as --deadline 0s
+    #[arg(long, conflicts_with = "deadline")]
+    now: bool,
+    /// From the deadline on, close them one by one over this long, the longest idle first [default: close_over]
+    #[arg(long, value_name = "TIME")]
+    close_over: Option<Span>,
     #[command(flatten)]
     common: Common,
 }
@@ -74,7 +89,13 @@ fn texts(targets: &[Target]) -> Vec<String> {
 impl Drain {
     pub async fn run(self, config: Option<&Path>) -> Result<(), Failure> {
         let targets = wait::expand(&self.target)?;
-        let order = OrderBody::Drain { targets: texts(&targets), force: self.force };
+        let millis = |Span(span)| u64::try_from(span.as_millis()).unwrap_or(u64::MAX);
+        let order = OrderBody::Drain {
+            targets: texts(&targets),
+            force: self.force,
+            deadline_ms: self.deadline.map(millis).or(self.now.then_some(0)),
+            close_over_ms: self.close_over.map(millis),
+        };
         self.common
             .run(config, order, self.wait.then_some(Question { goal: Goal::Drained, targets, must_exist: false }))
             .await
@@ -97,8 +118,12 @@ impl Common {
         let mut progress = Progress::new(self.timeout);
         let (mut changed, mut message) = (false, String::new());
         let ordering = async {
+            // The parser of the command line would print a bad reason as it is, escape codes included.
+            let reason = self.reason.as_deref().map(str::parse::<Remark>).transpose();
+            let order =
+                OrderRequest { order, reason: reason.map_err(|why| Failure::Usage(format!("--reason: {why}")))? };
             let agents = [self.local.agent(config)?];
-            let outcome: Outcome = loop {
+            let mut outcome: Outcome = loop {
                 match progress.within(&agents[0], agents[0].post("/v1/order", &order)).await {
                     Err(Trouble::Passing(why)) if then.is_some() || progress.left().is_zero() => {
                         progress.waiting_for(vec![why])?
@@ -108,6 +133,13 @@ impl Common {
                 tokio::time::sleep(wait::RETRY).await;
             };
             (changed, message) = (outcome.changed, outcome.message);
+            if order.has_terms() && outcome.by.is_none() {
+                return Err(Failure::Failed(TERMS_PASSED_OVER.into()));
+            }
+            // A wait can be long, and these may tell why.
+            if then.is_some() && !self.json {
+                outcome.warnings.drain(..).for_each(|warning| note(&format!("warning: {warning}")));
+            }
             let mut verdict = WaitAnswer { done: true, ..WaitAnswer::default() };
             if let Some(question) = &then {
                 verdict = wait::until(&agents, question, &mut progress).await?;

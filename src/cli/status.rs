@@ -9,12 +9,15 @@ use comfy_table::{Cell, Color, ContentArrangement, Table};
 use super::client::{Agent, Local};
 use super::output::{Failure, say, say_json};
 use crate::api::status::{Backend, Rollout, Server, Status, Version};
+use crate::config::Pattern;
 use crate::model::{Mode, Phase, format_duration, printable};
 
 const REFRESH: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Args)]
 pub(super) struct Show {
+    /// A backend, or a glob such as 'shop-*' [default: all]
+    backend: Option<Pattern>,
     /// Print JSON; with --watch, one line for each change
     #[arg(long)]
     json: bool,
@@ -32,7 +35,7 @@ impl Show {
     pub async fn run(self, config: Option<&Path>) -> Result<(), Failure> {
         let agent = self.agent.as_deref().map_or_else(|| self.local.agent(config), Agent::at)?;
         if !self.watch {
-            let status: Status = agent.get("/v1/status", &[]).await?;
+            let status = self.fetch(&agent).await?;
             if self.json {
                 say_json(&status)
             } else {
@@ -43,8 +46,7 @@ impl Show {
         let redraw = std::io::stdout().is_terminal() && !self.json;
         let mut shown: Option<String> = None;
         loop {
-            let status: Result<Status, String> =
-                agent.get("/v1/status", &[]).await.map_err(|why| Failure::from(why).to_string());
+            let status = self.fetch(&agent).await.map_err(|why| why.to_string());
             let text = match &status {
                 Ok(status) if self.json => serde_json::json!(status).to_string(),
                 Err(why) if self.json => serde_json::json!({ "error": why }).to_string(),
@@ -65,18 +67,30 @@ impl Show {
             tokio::time::sleep(REFRESH).await;
         }
     }
+
+    async fn fetch(&self, agent: &Agent) -> Result<Status, Failure> {
+        let mut status: Status = agent.get("/v1/status", &[]).await?;
+        let Some(pattern) = &self.backend else { return Ok(status) };
+        if !status.backends.iter().any(|backend| pattern.matches(&backend.name)) {
+            let names: Vec<&str> = status.backends.iter().take(20).map(|backend| backend.name.as_str()).collect();
+            return Err(Failure::Failed(format!("no backend matches; the agent manages: {}", names.join(", "))));
+        }
+        status.backends.retain(|backend| pattern.matches(&backend.name));
+        Ok(status)
+    }
 }
 
 /// The status without what changes by the mere passing of time.
 fn timeless(mut status: Status) -> String {
     for backend in &mut status.backends {
         backend.source.age_seconds = None;
+        backend.last_order.iter_mut().for_each(|last| last.age_seconds = 0.0);
         backend.servers.iter_mut().for_each(|server| server.phase_seconds = 0.0);
     }
     serde_json::json!(status).to_string()
 }
 
-fn ago(seconds: f64) -> String {
+pub(super) fn ago(seconds: f64) -> String {
     format_duration(Duration::from_secs(seconds as u64))
 }
 
@@ -119,6 +133,8 @@ pub(super) fn heading<S>(backend: &Backend<S>) -> String {
     let mut lines: Vec<String> = vec![first];
     lines.extend(source.error.iter().map(|error| format!("  error: {error}")));
     lines.extend(backend.warnings.iter().map(|warning| format!("  warning: {warning}")));
+    let last_order = backend.last_order.iter().filter(|last| last.given.reason.is_some() || backend.paused);
+    lines.extend(last_order.map(|last| format!("  {}, {} ago, {}", last.outcome, ago(last.age_seconds), last.given)));
     lines.extend(backend.rollout.iter().flat_map(rollout).map(|line| format!("  {line}")));
     lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
 }

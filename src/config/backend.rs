@@ -98,6 +98,7 @@ impl BackendConfig {
             join_timeout: span(key!(join_timeout), usual.join_timeout),
             session_idle: key!(session_idle).map(|span| span.0),
             drain_timeout: span(key!(drain_timeout), usual.drain_timeout),
+            close_over: span(key!(close_over), usual.close_over),
             kill_at_timeout: key!(kill_at_timeout).unwrap_or(usual.kill_at_timeout),
             dead_after: span(key!(dead_after), usual.dead_after),
             remove_after: span(key!(remove_after), usual.remove_after),

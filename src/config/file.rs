@@ -83,6 +83,8 @@ pub(super) struct BackendKeys {
     pub drain_timeout: Option<Span>,
     /// Close the connections that are left at `drain_timeout`. Default: false
     pub kill_at_timeout: Option<bool>,
+    /// Spread the closing at a deadline, or under `kill_at_timeout`, over this long, the longest idle first. Default: 0s
+    pub close_over: Option<Span>,
     /// How long a leaving server has to be DOWN with no connection to be retired whatever the floor. Default: 10s
     pub dead_after: Option<Span>,
     /// How long a retired server that is no longer listed stays in HAProxy. Default: 1m

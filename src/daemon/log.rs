@@ -15,7 +15,9 @@ pub fn write(event: &Event) {
         Event::FaultEnded(Fault::OldWorkers) => info!("old workers can be asked again"),
         Event::FaultEnded(Fault::State) => info!("the state is being saved again"),
         Event::FaultEnded(Fault::ReloadFiles) => info!("the files for a reload are current again"),
-        Event::Ordered(what) => info!("by command: {what}"),
+        Event::Ordered(what, given) => {
+            info!(by = given.by.as_str(), reason = given.reason.as_ref().map(|it| it.as_str()), "by command: {what}");
+        }
         Event::Backend(backend, event) => of_backend(backend, event),
         // `Connected` tells of the first, and a fault that lasts of the second.
         Event::FaultEnded(Fault::Socket) | Event::PassFailed => {}

@@ -13,6 +13,7 @@ use super::disk::state_dir::StateDir;
 use super::log;
 use super::system_io::SystemIo;
 use super::systemd::Systemd;
+use super::tasks::closer::Closer;
 use super::tasks::master::MasterWatch;
 use super::tasks::peers::PeerWatch;
 use super::tasks::probes::{self, Probes};
@@ -56,6 +57,7 @@ pub async fn run(config: Config, reread: Reread) -> Result<(), String> {
     let reloading: Arc<Notify> = Arc::default();
     let mut agent = Agent {
         peers: PeerWatch::start(&config, handle.instance),
+        closer: Closer::new(handle.clone()),
         master: MasterWatch::new(reloading.clone()),
         io: SystemIo::running(config, state_dir, reloading),
         sources: Sources::new().map_err(failed)?,
@@ -103,6 +105,7 @@ struct Agent {
     outcomes: mpsc::Receiver<probes::ProbeResult>,
     peers: PeerWatch,
     master: MasterWatch,
+    closer: Closer,
     inbox: mpsc::Receiver<Request>,
     snapshots: watch::Sender<Arc<Snapshot>>,
     systemd: Systemd,
@@ -135,6 +138,7 @@ impl Agent {
         let snapshot = Arc::new(self.engine.snapshot(now()));
         self.tell_events();
         self.snapshots.send_replace(snapshot.clone());
+        self.closer.follow(&snapshot);
         let gates_wait = self.sources.tell_proven(&snapshot, now());
         self.peers
             .hurry
@@ -172,10 +176,10 @@ impl Agent {
                 self.engine.look(backends.as_deref(), all_counters, ticket)
             }
             // Whoever has given up waiting must not find later that it was done after all.
-            Request::Order(_, reply) if reply.is_closed() => {}
-            Request::Order(order, reply) => {
+            Request::Order(.., reply) if reply.is_closed() => {}
+            Request::Order(order, given, reply) => {
                 self.sources.deliver(&mut self.engine, now());
-                let outcome = self.engine.take_order(&order, &mut self.io).await;
+                let outcome = self.engine.take_order(&order, given, &mut self.io).await;
                 self.probes.follow(&self.engine);
                 self.publish();
                 let _ = reply.send(outcome);
@@ -210,6 +214,6 @@ impl Agent {
         self.engine.reconfigure(self.io.config.clone());
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!("the config is reloaded");
-        Outcome { changed: true, message: "the config is reloaded".into(), warnings }
+        Outcome { changed: true, message: "the config is reloaded".into(), warnings, by: None }
     }
 }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::backend::notice::Notice;
-use crate::model::{Address, BackendName, Label, Phase, ServerName};
+use crate::model::{Address, Attribution, BackendName, Label, Phase, ServerName};
 use crate::plan::{Reason, Step};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,7 +24,7 @@ pub enum Event {
     FaultBegan(Fault, String),
     FaultEnded(Fault),
     /// A person's command has changed something. This is what they were told.
-    Ordered(String),
+    Ordered(String, Attribution),
     Backend(BackendName, BackendEvent),
 }
 

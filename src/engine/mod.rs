@@ -4,6 +4,7 @@
 
 mod backend;
 mod census;
+pub mod closing;
 mod contact;
 mod event;
 mod faults;
@@ -19,7 +20,7 @@ mod view;
 pub use event::{BackendEvent, Event, Fault, RolloutEvent, Subject};
 pub use io::Io;
 pub use old_workers::{Answer, OldWorkers, Question};
-pub use orders::{Order, Outcome};
+pub use orders::{Drain, Order, Outcome};
 pub use promises::Yes;
 #[cfg(feature = "internals")]
 pub use saved::format::load_state;

@@ -40,15 +40,15 @@ impl OldWorkers {
         self.shown().iter().flat_map(|worker| &worker.loads)
     }
 
-    /// How many connections they are seen to hold to one server, on its own row or on those of its `trackers`.
-    pub fn connections_to(
+    /// What they are seen to hold of one server, on its own row or on those of its `trackers`, each with its pid.
+    pub fn loads_of(
         &self,
         backend: &BackendName,
         name: Option<&ServerName>,
         address: Option<Address>,
         trackers: &[(ServerPath, ServerPath)],
-    ) -> u64 {
-        let counts = |load: &&OldLoad| {
+    ) -> impl Iterator<Item = (u32, &OldLoad)> {
+        let counts = move |(_, load): &(u32, &OldLoad)| {
             let same = match load.address.zip(address) {
                 Some((theirs, ours)) => theirs == ours,
                 None => name == Some(&load.target.server),
@@ -58,7 +58,17 @@ impl OldWorkers {
             };
             (load.target.backend == *backend && same) || trackers.iter().any(tracks)
         };
-        self.loads().filter(counts).fold(0, |sum, load| sum.saturating_add(load.connections))
+        self.shown().iter().flat_map(|worker| worker.loads.iter().map(|load| (worker.pid, load))).filter(counts)
+    }
+
+    pub fn connections_to(
+        &self,
+        backend: &BackendName,
+        name: Option<&ServerName>,
+        address: Option<Address>,
+        trackers: &[(ServerPath, ServerPath)],
+    ) -> u64 {
+        self.loads_of(backend, name, address, trackers).fold(0, |sum, (_, load)| sum.saturating_add(load.connections))
     }
 }
 

@@ -1,5 +1,7 @@
 //! A person's commands. The loop takes them one at a time, each against a fresh look at HAProxy.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::backend::managed::{Depth, ManagedBackend};
@@ -7,15 +9,12 @@ use super::event::Event;
 use super::io::Io;
 use super::state::Engine;
 use super::view::{Rejection, Selection, Snapshot, Target};
-use crate::model::{BackendName, Time};
+use crate::model::{Attribution, BackendName, DrainTerms, Label, LastOrder, Time, format_duration};
 use crate::plan::{Memory, Reason, ServerReport, Steering};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Order {
-    Drain {
-        targets: Vec<Target>,
-        force: bool,
-    },
+    Drain(Drain),
     Undrain {
         targets: Vec<Target>,
     },
@@ -25,38 +24,70 @@ pub enum Order {
     RollBack(BackendName),
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Drain {
+    pub targets: Vec<Target>,
+    pub force: bool,
+    /// From the moment at which the drain is admitted.
+    pub deadline: Option<Duration>,
+    pub close_over: Option<Duration>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outcome {
     pub changed: bool,
     pub message: String,
     #[serde(default)]
     pub warnings: Vec<String>,
+    /// Who is on record as having given it. The first release keeps no such thing, nor a reason or a deadline.
+    #[serde(default)]
+    pub by: Option<Label>,
 }
 
 impl Engine {
-    pub async fn take_order(&mut self, order: &Order, io: &mut impl Io) -> Result<Outcome, Rejection> {
+    pub async fn take_order(
+        &mut self,
+        order: &Order,
+        given: Attribution,
+        io: &mut impl Io,
+    ) -> Result<Outcome, Rejection> {
         // A pause must not wait for a pass, which could take the very step that it is meant to stop.
         if !matches!(order, Order::Pause(..)) {
             self.pass_over_all(io).await;
         }
         let now = io.now();
         let snapshot = self.snapshot(now);
-        let state = |engine: &Self| engine.backends.values().map(|backend| backend.memory.orders()).collect::<Vec<_>>();
-        let before = state(self);
+        let before: Vec<_> = self.backends.values().map(|backend| backend.memory.orders()).collect();
         let mut warnings: Vec<String> = Vec::new();
         let message = match order {
             Order::Pause(backend, paused) => self.pause(backend.as_ref(), *paused, &snapshot)?,
             _ if !snapshot.is_connected() => return Err(Rejection::NotNow(snapshot.socket_error.unwrap_or_default())),
-            Order::Drain { targets, force } => self.drain(&snapshot, targets, *force, now)?,
+            Order::Drain(drain) => self.drain(&snapshot, drain, &given, now)?,
             Order::Undrain { targets } => self.undrain(&snapshot, targets, now)?,
             Order::Promote(backend) => self.steer(backend, &snapshot, &mut warnings, |memory| memory.promote(now))?,
             Order::RollBack(backend) => {
                 self.steer(backend, &snapshot, &mut warnings, |memory| memory.roll_back(now))?
             }
         };
-        let changed = state(self) != before;
+        // A pause that stands already can be given its reason afterwards.
+        let gives_reason = |backend: &ManagedBackend| {
+            let is_meant =
+                matches!(order, Order::Pause(only, true) if only.as_ref().is_none_or(|it| *it == backend.name));
+            let known = backend.memory.state.last_order.as_ref().map(|last| &last.given);
+            is_meant && given.reason.is_some() && known != Some(&given)
+        };
+        let is_changed =
+            |(backend, before): &(&ManagedBackend, _)| backend.memory.orders() != *before || gives_reason(backend);
+        let compared = self.backends.values().zip(before);
+        let changed: Vec<BackendName> = compared.filter(is_changed).map(|(backend, _)| backend.name.clone()).collect();
+        for name in changed.iter().filter(|_| !matches!(order, Order::Drain(_))) {
+            let Some(mut backend) = self.backends.get_mut(name) else { continue };
+            let last = LastOrder { outcome: message.as_str().into(), given: given.clone(), at: now };
+            backend.memory.state.last_order = Some(Box::new(last));
+        }
+        let (changed, by) = (!changed.is_empty(), Some(given.by.clone()));
         if changed {
-            self.events.push(Event::Ordered(message.clone()));
+            self.events.push(Event::Ordered(message.clone(), given));
         }
         for backend in self.backends.values() {
             self.store.note_backend(backend.current());
@@ -64,7 +95,7 @@ impl Engine {
         self.store.rewrite(self.backends.values().map(ManagedBackend::current), io);
         self.pass_over_all(io).await;
         warnings.extend(self.store.fault.clone());
-        Ok(Outcome { changed, message, warnings })
+        Ok(Outcome { changed, message, warnings, by })
     }
 
     async fn pass_over_all(&mut self, io: &mut impl Io) {
@@ -87,22 +118,31 @@ impl Engine {
         Ok(format!("{what} is {}", if paused { "paused" } else { "resumed" }))
     }
 
-    fn drain(&mut self, snapshot: &Snapshot, targets: &[Target], force: bool, now: Time) -> Result<String, Rejection> {
-        let selections = movable(snapshot, targets)?;
-        for selection in selections.iter().filter(|_| !force) {
-            let Some(report) = &selection.view.report else { continue };
-            report.can_spare(&selection.servers).map_err(|left| {
-                let ramp = if report.capacity.ramping > 0 { " until `slowstart` is over" } else { "" };
-                Rejection::NotNow(format!(
-                    "draining {} would leave {left} proven, below the floor of {}{ramp}; wait for another server with \
-                     --wait, or use --force",
-                    names(std::slice::from_ref(selection)),
-                    report.capacity.floor,
-                ))
-            })?;
+    fn drain(
+        &mut self,
+        snapshot: &Snapshot,
+        drain: &Drain,
+        given: &Attribution,
+        now: Time,
+    ) -> Result<String, Rejection> {
+        let Drain { force, deadline, close_over, .. } = *drain;
+        let selections = movable(snapshot, &drain.targets)?;
+        if !force {
+            selections.iter().try_for_each(|selection| mind_the_floor(selection, deadline.is_some()))?;
         }
-        self.for_each_server(&selections, |memory, server| memory.drain(server.record, force, now));
-        Ok(format!("drain {}", names(&selections)))
+        let terms = DrainTerms { given: given.clone(), deadline: deadline.map(|span| now + span), close_over };
+        self.for_each_server(&selections, |memory, server| memory.drain(server.record, force, terms.clone(), now));
+        let end = match (deadline.map(format_duration), close_over.map(format_duration)) {
+            (None, None) => String::new(),
+            (Some(deadline), None) => format!(", and close what is left in {deadline}"),
+            (Some(deadline), Some(window)) => format!(", and close what is left in {deadline}, over {window}"),
+            (None, Some(window)) => {
+                format!(
+                    ", and close what is left at its deadline or drain_timeout, over {window}; --now begins at once"
+                )
+            }
+        };
+        Ok(format!("drain {}{end}", names(&selections)))
     }
 
     fn undrain(&mut self, snapshot: &Snapshot, targets: &[Target], now: Time) -> Result<String, Rejection> {
@@ -148,6 +188,20 @@ impl Engine {
         }
         Ok(said(message))
     }
+}
+
+fn mind_the_floor(selection: &Selection<'_>, has_deadline: bool) -> Result<(), Rejection> {
+    let Some(report) = &selection.view.report else { return Ok(()) };
+    let (names, capacity) = (names(std::slice::from_ref(selection)), report.capacity);
+    let why = if let Err(left) = report.can_spare(&selection.servers) {
+        let ramp = if capacity.ramping > 0 { " until `slowstart` is over" } else { "" };
+        format!("draining {names} would leave {left} proven, below the floor of {}{ramp}", capacity.floor)
+    } else if has_deadline && selection.servers.iter().any(|server| server.is_kept_by_floor()) {
+        format!("the floor forbids a deadline for {names}, since {capacity}")
+    } else {
+        return Ok(());
+    };
+    Err(Rejection::NotNow(format!("{why}; wait for another server with --wait, or use --force")))
 }
 
 fn paused(backend: &BackendName) -> Rejection {

@@ -17,7 +17,7 @@ use super::saved::reload_files::{Context, ReloadFiles};
 use super::saved::store::Store;
 use super::view::{BackendView, Fleet, Snapshot};
 use crate::config::{Config, Pattern};
-use crate::haproxy::{Catalog, Info, Loader, ServerPath};
+use crate::haproxy::{Catalog, Info, Loader, Routes, ServerPath};
 use crate::model::{Address, Backend, BackendName, Declarations, Destination, Probe, Strategy, Time};
 use crate::source::News;
 
@@ -240,6 +240,12 @@ impl Engine {
         self.through_master || self.config.master_socket.is_some()
     }
 
+    fn routes(&self) -> Routes {
+        let socket = self.config.socket.clone();
+        let master = self.config.master_socket.clone().or(self.through_master.then(|| socket.clone()));
+        Routes { socket, master, relayed: self.process().map(|process| process.pid).filter(|_| self.through_master) }
+    }
+
     /// Asks for a fresh look at some backends, or at all. Their views will carry `ticket` once it has been had.
     pub fn look(&mut self, names: Option<&[BackendName]>, all_counters: bool, ticket: u64) {
         self.ticket = self.ticket.max(ticket);
@@ -344,6 +350,7 @@ impl Engine {
             process: self.contact.process().cloned(),
             socket_error: self.contact.error(&self.config),
             old_workers: self.old_workers.shown(),
+            routes: self.routes(),
             backends: self.views.clone(),
             unmanaged: self.unmanaged.clone(),
             declarations: self.declarations.clone(),

@@ -108,6 +108,9 @@ impl TableName {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StreamId(pub u64);
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Command {
     ShowInfo,
@@ -131,6 +134,7 @@ pub enum Command {
     },
     /// A backend's own row.
     ShowBackendStats(u32),
+    ShowStream(StreamId),
     ShowTables,
     /// The entries of a stick table that have this server id.
     ShowClients(TableName, u32),
@@ -152,6 +156,7 @@ pub enum Command {
     },
     Delete(ServerPath),
     CloseSessions(ServerPath),
+    CloseStream(StreamId),
     ComputeCookies(BackendName),
     ForgetClients(TableName, u32),
     ForgetClient(TableName, TableKey),
@@ -190,6 +195,8 @@ impl fmt::Display for Command {
             }
             Self::Delete(target) => write!(f, "del server {target}"),
             Self::CloseSessions(target) => write!(f, "shutdown sessions server {target}"),
+            Self::ShowStream(StreamId(id)) => write!(f, "show sess {id:#x}"),
+            Self::CloseStream(StreamId(id)) => write!(f, "shutdown session {id:#x}"),
             Self::ComputeCookies(backend) => write!(f, "enable dynamic-cookie backend {backend}"),
             Self::ForgetClients(table, id) => write!(f, "clear table {} data.server_id eq {id}", table.0),
         }
@@ -216,6 +223,7 @@ impl Command {
             // Warnings about the options may come first.
             Self::Add { .. } => text.contains("New server registered"),
             Self::Delete(_) => text.contains("Server deleted"),
+            Self::CloseStream(_) => text.is_empty() || text.starts_with("No such session"),
             _ => text.is_empty(),
         };
         match self {

@@ -12,6 +12,8 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 /// `show stat` takes about 400 bytes a server, so this is room for over 300,000. Reading such a reply takes four
 /// times its size in memory.
 pub(super) const LONGEST_REPLY: usize = 128 << 20;
+/// `show sess` takes about 270 bytes a stream, so this is room for some 120,000.
+pub(super) const LONGEST_LIST: u64 = 32 << 20;
 
 /// Each message follows the socket's name, and says what to do.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -35,6 +37,13 @@ pub enum SocketError {
         LONGEST_REPLY >> 20
     )]
     TooLong,
+    #[error("lists over {} MiB of connections, and the rest is not read", LONGEST_LIST >> 20)]
+    TooManyStreams,
+    #[error(
+        "may not be told to close a connection by the master socket; write `level,admin` after that socket's path in \
+         HAProxy's `-S` option, or set `hard-stop-after`"
+    )]
+    MayNotClose,
     #[error("has a host name that cannot be resolved ({0}); correct the name, or give an IP address")]
     Unresolved(String),
     #[error("closed the connection in the middle of a reply; see HAProxy's log if this goes on")]

@@ -12,7 +12,9 @@ use tokio::task::spawn_blocking;
 use super::error::LONGEST_REPLY;
 use super::sessions::{Clients, OldLoad, parse_clients, parse_sessions};
 use super::table::text;
-use super::{Level, ParseError, ServerPath, Socket, SocketError, StatRow, parse_info, parse_servers, parse_stat};
+use super::{
+    Level, ParseError, ServerPath, Socket, SocketError, StatRow, parse_info, parse_level, parse_servers, parse_stat,
+};
 use crate::model::{Address, BackendName};
 
 const FIRST_READ: usize = 16 << 10;
@@ -49,6 +51,10 @@ impl Master<'_> {
             Some((newest, older)) if *newest == current => Ok(older.to_vec()),
             _ => Err(SocketError::Stopping),
         }
+    }
+
+    pub async fn level(self) -> Result<Option<Level>, SocketError> {
+        Ok(parse_level(&self.ask("show cli level").await?))
     }
 
     /// Its open clients are left to be counted apart, which costs more.
@@ -103,7 +109,7 @@ impl Master<'_> {
         Ok(Some(parsed.map_err(|error| SocketError::Other(error.to_string()))??))
     }
 
-    async fn ask(self, command: &str) -> Result<Vec<u8>, SocketError> {
+    pub(super) async fn ask(self, command: &str) -> Result<Vec<u8>, SocketError> {
         let (mut reader, mut writer) = self.0.open(&mut BytesMut::new()).await?;
         // The master keeps a connection open until it is told to close it.
         writer.write_all(format!("{command}\nquit\n").as_bytes()).await?;

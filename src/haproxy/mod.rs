@@ -18,7 +18,9 @@ mod socket;
 mod stat;
 mod state;
 mod steps;
+mod streams;
 mod table;
+mod workers;
 
 pub use catalog::{Catalog, Loads};
 pub use codec::ReplyCodec;
@@ -40,4 +42,6 @@ pub use socket::Socket;
 pub use stat::{StatRow, for_each_stat_row, parse_spot_check, parse_stat};
 pub use state::parse_servers;
 pub use steps::commands_for;
+pub use streams::{Details, Identity, Row, Stream, Worker};
 pub use table::ParseError;
+pub use workers::{Listed, Routes, Workers};

@@ -36,8 +36,14 @@ fn lines_with_server(reply: &str) -> Result<impl Iterator<Item = (ServerPath, &s
     }))
 }
 
-fn field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
+pub(super) fn field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
     line.split([' ', ',', ']']).find_map(|word| word.strip_prefix(key))
+}
+
+/// Nothing is left to analyse in either direction.
+pub(super) fn is_tunnel(line: &str) -> bool {
+    let analysers: BTreeSet<&str> = line.split([',', ']']).filter_map(|word| word.strip_prefix("an=")).collect();
+    analysers.iter().eq(&["00h"])
 }
 
 pub fn parse_sessions(reply: &[u8]) -> Result<Vec<OldLoad>, ParseError> {
@@ -51,13 +57,11 @@ pub fn parse_sessions(reply: &[u8]) -> Result<Vec<OldLoad>, ParseError> {
 pub fn parse_clients(reply: &[u8]) -> Result<Clients, ParseError> {
     let reply = text(reply);
     // An HTTP/2 connection has a line for each request. HAProxy's own sessions have no protocol.
-    let mut is_tunnel: BTreeMap<(Option<&str>, Option<&str>), bool> = BTreeMap::new();
+    let mut tunnels: BTreeMap<(Option<&str>, Option<&str>), bool> = BTreeMap::new();
     for (_, line) in lines_with_server(&reply)?.filter(|(_, line)| field(line, "proto=") != Some("?")) {
-        // Nothing is left to analyse in either direction.
-        let analysers: BTreeSet<&str> = line.split([',', ']']).filter_map(|word| word.strip_prefix("an=")).collect();
-        *is_tunnel.entry((field(line, "src="), field(line, "fd="))).or_insert(true) &= analysers.iter().eq(&["00h"]);
+        *tunnels.entry((field(line, "src="), field(line, "fd="))).or_insert(true) &= is_tunnel(line);
     }
-    let count = |wanted: bool| is_tunnel.values().filter(|it| **it == wanted).count() as u64;
+    let count = |wanted: bool| tunnels.values().filter(|it| **it == wanted).count() as u64;
     Ok(Clients { tunnels: count(true), requests: count(false) })
 }
 

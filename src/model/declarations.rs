@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use super::{BackendName, Bypass, ServerName, Time};
 
@@ -32,6 +33,14 @@ pub struct DeclaredBackend {
     pub bypasses: Vec<Bypass>,
     pub servers: BTreeMap<ServerName, DeclaredServer>,
     pub templates: Vec<Template>,
+    pub timeouts: ServerTimeouts,
+}
+
+/// How long a connection to a server may be idle.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ServerTimeouts {
+    pub request: Option<Duration>,
+    pub tunnel: Option<Duration>,
 }
 
 /// A `server-template` line.

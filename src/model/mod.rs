@@ -7,6 +7,7 @@ mod declarations;
 mod endpoint;
 mod finder;
 mod fleet;
+mod order;
 mod phase;
 mod policy;
 mod server;
@@ -17,10 +18,13 @@ mod time;
 pub use address::{Address, AddressError, Destination};
 pub use bypass::Bypass;
 pub use capacity::Capacity;
-pub use declarations::{Declarations, DeclaredBackend, DeclaredPort, DeclaredServer, StartWarnings, Template};
+pub use declarations::{
+    Declarations, DeclaredBackend, DeclaredPort, DeclaredServer, ServerTimeouts, StartWarnings, Template,
+};
 pub use endpoint::{Endpoint, EndpointState, Listing, Probe, Weight};
 pub use finder::Finder;
 pub use fleet::{Peer, PeerBackend, PeerServer, PeerServerByName, Peers, RolloutState, Stage, Trial, Verdict};
+pub use order::{Attribution, DrainTerms, LastOrder, Remark};
 pub use phase::{Cause, Ending, Phase};
 pub use policy::{CheckMeans, DrainChecks, MinCapacity, Mode, Percent, Policy, RolloutPolicy, Strategy};
 pub use server::{

@@ -86,7 +86,7 @@ impl fmt::Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Idle => "its sessions are over",
-            Self::TimedOut => "drain_timeout has passed",
+            Self::TimedOut => "drain_timeout or its deadline has passed",
             Self::Dead => "it is DOWN",
             Self::NeverServed => "it was not proven",
             Self::SlotNeeded => "its drain is over, and its slot is needed",

@@ -152,7 +152,8 @@ impl fmt::Display for Blocker {
             ),
             Self::Lingering(server) => write!(
                 f,
-                "{server} still has connections after drain_timeout; close them, or set `kill_at_timeout = true`"
+                "{server} still has connections after the end of its drain; `drainward why {server}` shows them, and how \
+                 to close them"
             ),
             Self::SilentPeer(peer) => {
                 write!(f, "a drain waits for peer {peer}, which cannot be asked; start it, or set `peer_timeout`")

@@ -1,10 +1,12 @@
-//! A figure that the manual states. It asserts nothing, and runs only when asked:
+//! Figures that the manual states. They run only when asked:
 //! `scripts/test --test scenarios -- --ignored --nocapture --test-threads 1`
 
 use std::time::{Duration, Instant};
 
 use drainward_rig::*;
 
+use crate::closing::closing_times;
+use crate::deadlines::deadline_with_a_reload;
 use crate::lab::*;
 
 /// For `servers = "dynamic"` without `backend_file`.
@@ -33,4 +35,21 @@ fn gap_of_one_reload(lab: &mut Lab, apps: &[App]) -> (Duration, usize) {
     let moments: Vec<_> = failed.map(|sample| sample.started).collect();
     let gap = moments.iter().max().zip(moments.iter().min()).map(|(last, first)| *last - *first);
     (gap.unwrap_or_default(), moments.len())
+}
+
+#[test]
+#[ignore = "a measurement"]
+fn drains_that_end() {
+    for version in [(2, 2), (3, 4)].into_iter().filter_map(|(major, minor)| Version::require(major, minor)) {
+        let times = closing_times(version.clone(), 1000, "10s");
+        let in_a_second = |(index, from): (usize, &Duration)| {
+            times.partition_point(|at| *at < *from + Duration::from_secs(1)) - index
+        };
+        let most = times.iter().enumerate().map(in_a_second).max().unwrap();
+        println!(
+            "HAProxy {version}: 1,000 closed from {:.2?} to {:.2?}, at most {most} in a second",
+            times[0], times[999]
+        );
+        println!("HAProxy {version}: --deadline 5s --wait took {:.2?}", deadline_with_a_reload(version.clone()));
+    }
 }

@@ -140,7 +140,9 @@ fn every_field_of_the_status_is_documented(version: Version) {
         .start(&format!("[backend.web]\n{}strategy = 'canary'", file.source()));
     agent.until_phase("web", [&old], "serving");
     file.publish([ready(&old).with("version", "v1"), ready(&new).with("version", "v2")]);
-    let status = agent.until_status("the canary runs", |status| status.backend("web")["rollout"]["new"].is_object());
+    agent.until_status("the canary runs", |status| status.backend("web")["rollout"]["new"].is_object());
+    agent.cli(&["pause"]).succeeded();
+    let status = agent.status();
 
     let mut found = BTreeSet::new();
     fields(&status.0, &mut found);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use drainward::internals::api::{self, Goal, Question};
 use drainward::internals::engine::{Engine, Fleet, Loaded, OldWorkers, Order, PeerView, Snapshot, load_state};
 use drainward::internals::haproxy::{OldLoad, OldWorker, ServerPath};
-use drainward::internals::model::{BackendName, Endpoint, Listing, SystemClock, Time, Weight};
+use drainward::internals::model::{Attribution, BackendName, Endpoint, Listing, SystemClock, Time, Weight};
 use drainward::internals::source::{self, News, SourceError};
 use futures_util::FutureExt;
 
@@ -224,7 +224,10 @@ impl World {
         let Some(mut agent) = self.replicas[lb].agent.take() else { return };
         let before = self.replicas[lb].witness.before_order(event);
         self.before_steering(event);
-        let Some(outcome) = agent.engine.take_order(&order, &mut Wire::new(self, lb)).now_or_never() else { return };
+        let given = Attribution::new("root".into(), None);
+        let Some(outcome) = agent.engine.take_order(&order, given, &mut Wire::new(self, lb)).now_or_never() else {
+            return;
+        };
         self.replicas[lb].witness.after_order(event, outcome.is_ok(), before);
         self.note(|| format!("lb{lb} answers: {:?}", outcome.map(|outcome| outcome.message)));
         self.publish(lb, agent);

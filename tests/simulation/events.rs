@@ -1,6 +1,6 @@
 //! What each event of a story does to the world.
 
-use drainward::internals::engine::{Order, Target};
+use drainward::internals::engine::{self, Order, Target};
 
 use crate::agent::web;
 use crate::haproxy::{Server, Worker};
@@ -12,6 +12,7 @@ impl World {
         self.note(|| format!("{event:?}"));
         let (now, count) = (self.now, self.replicas.len());
         let targets = |app: App| vec![address(app).to_string().parse::<Target>().unwrap()];
+        let drain = |app, force| Order::Drain(engine::Drain { targets: targets(app), force, ..Default::default() });
         match event {
             Wait(span) => self.wait(span),
             Start(app) => (self.apps[app].listens, self.apps[app].healthy) = (true, true),
@@ -69,8 +70,8 @@ impl World {
             // What a person sets belongs to the slot, and the oracle follows addresses.
             ByHand(..) if self.setup.way == Way::DnsTemplate => {}
             ByHand(lb, app, hand) => self.by_hand(lb % count, app, hand),
-            Drain(lb, app) => self.order(lb % count, Order::Drain { targets: targets(app), force: false }, event),
-            Force(lb, app) => self.order(lb % count, Order::Drain { targets: targets(app), force: true }, event),
+            Drain(lb, app) => self.order(lb % count, drain(app, false), event),
+            Force(lb, app) => self.order(lb % count, drain(app, true), event),
             Undrain(lb, app) => self.order(lb % count, Order::Undrain { targets: targets(app) }, event),
             Pause(lb) => self.order(lb % count, Order::Pause(None, true), event),
             Resume(lb) => self.order(lb % count, Order::Pause(None, false), event),

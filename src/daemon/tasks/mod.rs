@@ -1,5 +1,6 @@
 //! Work that runs beside the loop, so that the loop never waits for it.
 
+pub mod closer;
 pub mod master;
 pub mod old_workers;
 pub mod peers;

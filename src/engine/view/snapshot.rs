@@ -1,11 +1,11 @@
 //! What the agent knows, as the API reads it. The loop publishes a new snapshot after each pass.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::engine::old_workers::OldWorkers;
-use crate::haproxy::{Info, ServerPath};
+use crate::haproxy::{Info, Routes, Row, ServerPath, Worker};
 use crate::model::{BackendName, Declarations, Destination, Label, Listing, Peer, PeerBackend, Time};
 use crate::plan::{Report, ServerReport};
 
@@ -17,6 +17,7 @@ pub struct Snapshot {
     /// Why it cannot be asked now.
     pub socket_error: Option<String>,
     pub old_workers: OldWorkers,
+    pub routes: Routes,
     pub backends: Arc<BTreeMap<BackendName, Arc<BackendView>>>,
     /// The servers of the backends that the config leaves out, as fresh as any view's ticket.
     pub unmanaged: Arc<Vec<(ServerPath, Destination)>>,
@@ -33,6 +34,19 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn is_connected(&self) -> bool {
         self.process.is_some() && self.socket_error.is_none()
+    }
+
+    /// The rows on which a server may have connections: its own and its trackers', in each process.
+    pub fn rows_of(&self, backend: &BackendName, view: &BackendView, server: &ServerReport) -> BTreeSet<Row> {
+        let name = server.name.as_ref();
+        let old = self.old_workers.loads_of(backend, name, server.address, &view.trackers);
+        let mut rows: BTreeSet<Row> = old.map(|(pid, load)| (Worker::Old(pid), load.target.clone())).collect();
+        if let Some(name) = name.filter(|_| server.connections > Some(0) && self.is_connected()) {
+            let trackers = view.trackers.iter().filter(|(_, tracked)| tracked.server == *name);
+            rows.extend(trackers.map(|(tracker, _)| (Worker::Current, tracker.clone())));
+            rows.insert((Worker::Current, ServerPath { backend: backend.clone(), server: name.clone() }));
+        }
+        rows
     }
 }
 

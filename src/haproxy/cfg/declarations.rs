@@ -5,9 +5,10 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 use super::{HaproxyCfg, Launch, Section, ServerLine};
+use crate::haproxy::streams::parse_time;
 use crate::model::{
-    BackendName, Bypass, Declarations, DeclaredBackend, DeclaredPort, DeclaredServer, Server, StartWarnings, Template,
-    Time,
+    BackendName, Bypass, Declarations, DeclaredBackend, DeclaredPort, DeclaredServer, Server, ServerTimeouts,
+    StartWarnings, Template, Time,
 };
 
 impl HaproxyCfg {
@@ -47,6 +48,9 @@ impl ServerLine<'_> {
 
 fn add_section(backend: &mut DeclaredBackend, section: &Section, edited_at: impl Fn(&Path) -> Time) {
     backend.has_external_check |= section.setting("option external-check").is_some();
+    let timeout = |keywords: &str| parse_time(section.setting(keywords)?.word(2)?);
+    let request = timeout("timeout server");
+    backend.timeouts = ServerTimeouts { request, tunnel: timeout("timeout tunnel").or(request) };
     // Added servers are the agent's own, and their lines in a `backend_file` change with every deploy.
     for line in section.servers().into_iter().filter(|line| !line.name.starts_with(Server::ADDED_PREFIX)) {
         let init_state = line.options.get("init-state").and_then(|setting| setting.value);

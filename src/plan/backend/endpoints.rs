@@ -60,7 +60,7 @@ fn copy_details(member: &mut Member<'_>, endpoint: &Endpoint, state: &BackendSta
     if record.endpoint != endpoint.name {
         // The address has passed to another workload, which is not the one that a person drained.
         if record.endpoint.is_some() && endpoint.name.is_some() {
-            record.order = None;
+            record.end_order();
             record.promise = Promise::None;
         }
         record.endpoint.clone_from(&endpoint.name);

@@ -2,7 +2,7 @@
 
 use super::memory::Memory;
 use super::rollout;
-use crate::model::{Address, Cause, Label, Phase, Time};
+use crate::model::{Address, Cause, DrainTerms, Label, Phase, Time};
 use crate::plan::server::life::Event;
 use crate::plan::server::listed::Listed;
 use crate::plan::server::promise::Promise;
@@ -22,19 +22,25 @@ impl Memory {
     /// All that a person's command can change, to be compared before and after one.
     pub fn orders(&self) -> impl PartialEq + use<> {
         let verdict = self.state.rollout.as_ref().map(|rollout| rollout.verdict.clone());
-        let of_server = |record: &Record| (record.order, record.phase() == Phase::Manual, record.promise.binds());
+        let of_server = |record: &Record| {
+            (record.order, record.terms.clone(), record.phase() == Phase::Manual, record.promise.binds())
+        };
         (self.state.paused, verdict, self.records().map(of_server).collect::<Vec<_>>())
     }
 
-    pub fn drain(&mut self, id: RecordId, force: bool, now: Time) {
+    pub fn drain(&mut self, id: RecordId, force: bool, terms: DrainTerms, now: Time) {
         if let Some(record) = self.named_by_person(id, now) {
             record.order = record.order.max(Some(if force { Cause::Forced } else { Cause::Drained }));
+            record.terms = Some(Box::new(match record.terms.take() {
+                Some(earlier) => earlier.amended_by(terms),
+                None => terms,
+            }));
         }
     }
 
     pub fn undrain(&mut self, id: RecordId, now: Time) {
         if let Some(record) = self.named_by_person(id, now) {
-            record.order = None;
+            record.end_order();
             record.is_withdrawn = false;
             if record.listed.is_ready() {
                 record.promise = Promise::None;

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::tally::Tally;
-use crate::model::{Address, Label, RolloutState, Time};
+use crate::model::{Address, Label, LastOrder, RolloutState, Time};
 use crate::plan::server::record::{Entry, Record, RecordId};
 use crate::plan::server::vitals::Vitals;
 
@@ -30,6 +30,8 @@ pub struct BackendState {
     /// It has had a server in service, so clients may count on it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(in crate::plan) has_served: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_order: Option<Box<LastOrder>>,
 }
 
 impl BackendState {

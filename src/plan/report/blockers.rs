@@ -5,6 +5,7 @@ use crate::plan::backend::rollout::RolloutReport;
 use crate::plan::backend::roster::Roster;
 use crate::plan::facts::Facts;
 use crate::plan::reason::{Reason, Wait};
+use crate::plan::server::deadline;
 use crate::plan::server::life::Life;
 use crate::plan::server::member::{Intent, Member};
 use crate::plan::warning::Blocker;
@@ -64,7 +65,8 @@ fn of_server(member: &Member<'_>, floor_is_out_of_reach: bool, facts: &Facts<'_>
 }
 
 fn lingers(member: &Member<'_>, facts: &Facts<'_>) -> bool {
-    let has_timed_out = matches!(member.life(), Life::Retired { ending: Some(Ending::TimedOut), .. });
-    let has_waited = facts.now.since(member.life().since()) >= facts.policy.join_timeout;
-    has_timed_out && has_waited && member.vitals.has_connections() && !facts.policy.kill_at_timeout
+    let timed_out = matches!(member.life(), Life::Retired { ending: Some(Ending::TimedOut), .. });
+    let closed_at = deadline::closing(member, facts.policy).map(|closing| closing.until);
+    let has_waited = |since| facts.now.since(since) >= facts.policy.join_timeout;
+    closed_at.or(timed_out.then(|| member.life().since())).is_some_and(has_waited) && member.vitals.has_connections()
 }

@@ -1,6 +1,7 @@
 //! What a pass has found, for the status, `wait`, peers and the reload files; and when to look again.
 
 mod blockers;
+mod drain;
 pub mod pace;
 pub mod server;
 mod warnings;
@@ -10,12 +11,13 @@ use std::collections::BTreeMap;
 use pace::Pace;
 use server::ServerReport;
 
-use crate::model::{Address, Capacity, Mode, Phase, Probe, ServerName, Time};
+use crate::model::{Address, Capacity, LastOrder, Mode, Phase, Probe, ServerName, Time};
 use crate::plan::backend::rollout::RolloutReport;
 use crate::plan::backend::roster::Roster;
 use crate::plan::facts::Facts;
 use crate::plan::server::checks;
 use crate::plan::server::member::Member;
+use crate::plan::server::record::RecordId;
 use crate::plan::warning::Warning;
 
 #[derive(Clone, Debug)]
@@ -39,6 +41,9 @@ pub struct Report {
     pub wake_at: Time,
     /// When the longest drain under way began. A retired server's lasts until its last connection has ended.
     pub oldest_drain: Option<Time>,
+    /// The time has come to close some server's connections, if it has any.
+    pub is_closing: bool,
+    pub last_order: Option<Box<LastOrder>>,
 }
 
 impl Report {
@@ -61,6 +66,8 @@ impl Report {
             pace: if is_in_trial || awaits_peers { Pace::Watch } else { Pace::Rest },
             wake_at: Time::NEVER,
             oldest_drain: None,
+            is_closing: false,
+            last_order: state.last_order.clone(),
         };
         let blockers = blockers::of(facts, roster, capacity, report.rollout.as_ref());
         report.warnings.extend(blockers.into_iter().map(Warning::Blocked));
@@ -77,6 +84,9 @@ impl Report {
                 let since = member.life().drain_since().unwrap_or(shown.since);
                 self.oldest_drain = Some(self.oldest_drain.map_or(since, |oldest| oldest.min(since)));
             }
+            // An old worker may still have a server that the current one lacks.
+            let may_have_connections = member.vitals.has_connections() || member.server.is_none();
+            self.is_closing |= may_have_connections && shown.closing(facts.now).is_some();
             self.servers.push(shown);
         }
         let awaits_check = member.phase() == Phase::Draining && !member.record.is_proven();
@@ -90,6 +100,10 @@ impl Report {
         if let Some((address, probe)) = server.address.zip(checks::probe_for(member, facts)) {
             self.probes.insert(address, probe.clone());
         }
+    }
+
+    pub fn server(&self, record: RecordId) -> Option<&ServerReport> {
+        self.servers.get(self.servers.binary_search_by_key(&record, |server| server.record).ok()?)
     }
 
     /// Whether the floor is met without `servers`; if not, how many proven ones would be left.

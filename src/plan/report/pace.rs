@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::model::{Admin, Health, Phase, Time};
 use crate::plan::facts::Facts;
+use crate::plan::server::deadline;
 use crate::plan::server::life::Life;
 use crate::plan::server::member::Member;
 use crate::plan::server::proof::Proof;
@@ -62,5 +63,10 @@ pub fn wake_at(member: &Member<'_>, facts: &Facts<'_>) -> Time {
     };
     let retry = member.vitals.refusal.as_ref().map(|refusal| refusal.retry_at);
     let shrink = listed.departure().map(|departure| departure.at + policy.shrink_delay);
-    [end_of_state, retry, shrink].into_iter().flatten().filter(|time| *time > facts.now).fold(Time::NEVER, Time::min)
+    let closing = deadline::closing(member, policy).map(|closing| closing.from);
+    [end_of_state, retry, shrink, closing]
+        .into_iter()
+        .flatten()
+        .filter(|time| *time > facts.now)
+        .fold(Time::NEVER, Time::min)
 }

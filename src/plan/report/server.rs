@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use super::drain::DrainReport;
 use crate::model::{
     Address, Admin, BackendName, Destination, Health, Keep, Label, Origin, Phase, Server, ServerName, Time,
 };
 use crate::plan::facts::Facts;
-use crate::plan::reason::Reason;
+use crate::plan::reason::{Reason, Wait};
+use crate::plan::server::deadline::Closing;
 use crate::plan::server::member::Member;
 use crate::plan::server::promise::Promise;
 use crate::plan::server::record::{Place, RecordId};
@@ -27,6 +29,7 @@ pub struct ServerReport {
     pub ignored: bool,
     /// A person has drained it.
     pub drained: bool,
+    pub drain: Option<Box<DrainReport>>,
     /// A person or its agent check has set it in HAProxy.
     pub is_set_by_others: bool,
     pub promise: Promise,
@@ -66,6 +69,28 @@ impl ServerReport {
         }
     }
 
+    /// Its reason, with how far its drain has got.
+    pub fn explained(&self, now: Time) -> String {
+        let remarks = self.drain.iter().flat_map(|drain| drain.remarks(self.connections > Some(0), now));
+        remarks.fold(self.reason.to_string(), |text, remark| format!("{text}; {remark}"))
+    }
+
+    /// The window for closing its connections, once that has begun.
+    pub fn closing(&self, now: Time) -> Option<Closing> {
+        self.drain.as_ref()?.closing.filter(|closing| closing.from <= now)
+    }
+
+    /// A person has set a deadline, and whatever could be closed has had its turn.
+    pub fn is_past_deadline(&self, now: Time) -> bool {
+        let has_deadline = self.drain.as_ref().and_then(|drain| drain.terms.as_ref()?.deadline).is_some();
+        has_deadline && self.closing(now).is_some_and(|closing| closing.until <= now)
+    }
+
+    /// It is leaving already, and the floor keeps it from being retired.
+    pub fn is_kept_by_floor(&self) -> bool {
+        self.phase == Phase::Held || matches!(self.reason, Reason::Draining { waiting_for: Wait::Floor(_), .. })
+    }
+
     /// It could have a yes, and has had none from this agent.
     pub fn awaits_promise(&self) -> bool {
         let is_out = self.phase == Phase::Retired && self.settled && !self.wanted_in;
@@ -91,6 +116,7 @@ impl ServerReport {
             managed: member.managed,
             ignored: member.server.is_some_and(|server| facts.ignores(server)),
             drained: record.order.is_some(),
+            drain: DrainReport::of(member, paused, facts),
             is_set_by_others: member.phase() == Phase::Manual,
             promise: record.promise,
             wanted_in: member.is_wanted_in(),

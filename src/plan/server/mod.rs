@@ -1,6 +1,7 @@
 //! One server: what is remembered of it, what HAProxy shows, where it goes next, and the step that takes it there.
 
 pub mod checks;
+pub mod deadline;
 pub mod decide;
 pub mod idle;
 pub mod life;
@@ -13,5 +14,6 @@ pub mod record;
 pub mod retire;
 pub mod step;
 mod stored;
+pub mod visits;
 pub mod vitals;
 pub mod weight;

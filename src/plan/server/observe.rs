@@ -7,6 +7,7 @@ use super::listed::Listed;
 use super::promise::Promise;
 use super::proof::{Evidence, Proof};
 use super::record::{Entry, Place, Record, StepUnderWay};
+use super::visits::Visits;
 use crate::model::{Admin, AdminSetting, Check, DrainChecks, OldWorkersCount, Origin, Phase, Server, Time, Weight};
 use crate::plan::facts::Facts;
 
@@ -261,6 +262,11 @@ fn follow_person(record: &mut Record, server: &Server, before: Option<AdminSetti
 fn update_vitals(Entry { record, vitals }: &mut Entry, server: &Server, facts: &Facts<'_>) {
     let saved = record.quiet.as_deref().copied();
     vitals.update(server, facts.probe_of(server), saved, facts.now);
+    if record.phase() != Phase::Draining {
+        vitals.visits = None;
+    } else if server.load.is_some() {
+        vitals.visits.get_or_insert_with(|| Box::new(Visits::since(facts.now)));
+    }
     let quiet = vitals.quiet().filter(|_| record.phase() == Phase::Draining);
     if quiet == saved {
         return;

@@ -8,7 +8,7 @@ use super::listed::Listed;
 use super::promise::Promise;
 use super::proof::Proof;
 use super::vitals::Vitals;
-use crate::model::{Address, Admin, AdminSetting, Cause, Label, Origin, Phase, ServerName, Time, Weight};
+use crate::model::{Address, Admin, AdminSetting, Cause, DrainTerms, Label, Origin, Phase, ServerName, Time, Weight};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RecordId(pub(in crate::plan) u64);
@@ -50,6 +50,8 @@ pub struct Record {
     pub tuned_weight: Option<Weight>,
     /// A person's drain: `Drained` or `Forced`.
     pub order: Option<Cause>,
+    /// Of that drain. One that the first release took has none.
+    pub terms: Option<Box<DrainTerms>>,
     /// A person has named it in a command, and it is not yet back as it was. Until then even a `backup` is moved.
     pub is_under_command: bool,
     pub agent_check_disabled: bool,
@@ -114,6 +116,7 @@ impl Record {
             source_weight: None,
             tuned_weight: None,
             order: None,
+            terms: None,
             is_under_command: false,
             agent_check_disabled: false,
             is_withdrawn: false,
@@ -124,6 +127,15 @@ impl Record {
 
     pub fn phase(&self) -> Phase {
         self.life.phase()
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        self.terms.as_ref()?.deadline
+    }
+
+    pub fn end_order(&mut self) {
+        self.order = None;
+        self.terms = None;
     }
 
     pub fn undergo(&mut self, event: Event, now: Time) {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::deadline;
 use super::life::Life;
 use super::member::Member;
 use crate::model::{
@@ -68,7 +69,7 @@ pub fn drain_is_over(member: &Member<'_>, facts: &Facts<'_>) -> Result<Ending, W
     let (Life::Draining { since }, Some(server)) = (member.life(), member.server.filter(|it| is_drained(it))) else {
         return Err(Wait::FirstLook);
     };
-    if facts.now.since(since) >= facts.policy.drain_timeout {
+    if facts.now >= deadline::of_drain(member.record, since, facts.policy) {
         return Ok(Ending::TimedOut);
     }
     let load = server.load.ok_or(Wait::FirstLook)?;

@@ -1,9 +1,9 @@
 //! The difference between what a server has and what it should have, as a step that is noted before it is taken.
 
-use super::checks;
-use super::life::{Aim, Event, Life};
+use super::life::{Aim, Event};
 use super::member::Member;
 use super::record::{RecordId, StepUnderWay};
+use super::{checks, deadline};
 use crate::model::{Action, Address, Admin, AdminSetting, Change, Origin, Phase, Server, ServerName, Time};
 use crate::plan::facts::Facts;
 use crate::plan::reason::Reason;
@@ -107,8 +107,6 @@ fn comes_in(from: AdminSetting, to: AdminSetting) -> bool {
 }
 
 fn must_close_sessions(member: &Member<'_>, facts: &Facts<'_>) -> bool {
-    let Life::Retired { since, drain_since, .. } = member.life() else { return false };
-    let has_timed_out = facts.now.since(drain_since.unwrap_or(since)) >= facts.policy.drain_timeout;
-    let lingers = member.next_phase() == Phase::Retired && member.vitals.has_connections();
-    facts.policy.kill_at_timeout && has_timed_out && lingers && !member.vitals.sessions_closed
+    let is_over = deadline::closing(member, facts.policy).is_some_and(|closing| facts.now >= closing.until);
+    is_over && member.vitals.has_connections() && !member.vitals.sessions_closed
 }

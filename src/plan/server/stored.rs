@@ -8,7 +8,7 @@ use super::listed::{Departure, Listed};
 use super::promise::Promise;
 use super::proof::Proof;
 use super::record::{Place, Record, RecordId, StepUnderWay};
-use crate::model::{Address, AdminSetting, Cause, Ending, Label, Origin, Phase, ServerName, Time, Weight};
+use crate::model::{Address, AdminSetting, Cause, DrainTerms, Ending, Label, Origin, Phase, ServerName, Time, Weight};
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -74,6 +74,7 @@ notes! {
     tuned_weight: Option<Weight>,
     cause: Option<Cause>,
     order: Option<Cause>,
+    terms: Option<Box<DrainTerms>>,
     named: bool,
     before_manual: Option<AdminSetting>,
     departed: Option<Time>,
@@ -126,6 +127,7 @@ impl Stored {
             tuned_weight: record.tuned_weight,
             cause: record.listed.cause(),
             order: record.order,
+            terms: record.terms.clone(),
             named: record.is_under_command,
             before_manual: if let Life::Manual { before, .. } = life { before } else { None },
             departed: departure.map(|departure| departure.at),
@@ -203,6 +205,7 @@ impl Stored {
             source_weight: self.notes.source_weight,
             tuned_weight: self.notes.tuned_weight,
             order: self.notes.order,
+            terms: self.notes.terms,
             is_under_command: self.notes.named,
             agent_check_disabled: self.notes.muted,
             is_withdrawn: self.notes.withdrawn,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::idle::{IdleSpell, Quiet};
+use super::visits::Visits;
 use crate::model::{Admin, Counters, Health, Label, Load, OldWorkersCount, Server, Time};
 
 /// None of this outlasts the agent. Each field starts at the value that makes the agent wait longer.
@@ -19,6 +20,8 @@ pub struct Vitals {
     counted_before_reload: Option<Time>,
     idle_spell: Option<IdleSpell>,
     pub has_saved_quiet: bool,
+    /// While it drains.
+    pub visits: Option<Box<Visits>>,
     /// How much of its load it can carry while it is in `slowstart`.
     pub ramp_percent: u8,
     /// Since when it has been DOWN with no connection.
@@ -44,7 +47,8 @@ impl Vitals {
     pub fn start_over(&mut self, now: Time) {
         let idle_spell = self.idle_spell.map(|spell| spell.with_gap(self.counted_at, now));
         let counted_before_reload = self.counted_before_reload.or(Some(self.counted_at));
-        *self = Self { idle_spell, counted_before_reload, counted_at: now, ..Self::default() };
+        let visits = self.visits.take();
+        *self = Self { idle_spell, counted_before_reload, visits, counted_at: now, ..Self::default() };
     }
 
     /// `probed` is the outcome of the agent's own latest probe, and `saved` what an earlier agent had seen.
@@ -87,6 +91,10 @@ impl Vitals {
             Some(counted_at) => was_visited_within(now.since(counted_at), load),
             None => activity_before != Some(load.activity),
         };
+        if let Some(visits) = &mut self.visits {
+            let new = activity_before.map_or(was_visited.into(), |before| load.activity.saturating_sub(before));
+            visits.add(new, now);
+        }
         if load.connections > 0 || load.old_workers == OldWorkersCount::Lost {
             self.idle_spell = None;
         } else if was_visited || self.idle_spell.is_none() {

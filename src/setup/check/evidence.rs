@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use crate::config::{BackendConfig, Config};
 use crate::daemon::{Inspection, describe_master_fault};
 use crate::haproxy::cfg::{self as haproxy_cfg, HaproxyCfg, Launch, same_file};
-use crate::haproxy::{Command, Connection, Master, Socket, SocketError, StatRow, parse_stat};
+use crate::haproxy::{Command, Connection, Level, Master, Socket, SocketError, StatRow, parse_stat};
 use crate::model::BackendName;
 
 const MASTER_PATIENCE: Duration = Duration::from_secs(5);
@@ -27,8 +27,8 @@ pub struct Evidence {
     pub edited: Vec<Arc<Path>>,
     /// Absent where HAProxy's process is not visible.
     pub launch: Option<Launch>,
-    /// Absent without a master socket.
-    pub master: Option<Result<(), String>>,
+    /// Absent without a master socket. Its level, if it shows one.
+    pub master: Option<Result<Option<Level>, String>>,
     pub unwritable: Vec<Unwritable>,
     /// The backends for which haproxy.cfg names the very state file that the agent keeps.
     pub sharing_state_file: BTreeSet<BackendName>,
@@ -73,9 +73,13 @@ pub async fn gather(config: Arc<Config>, live: Inspection, given: Option<Haproxy
     }
 }
 
-async fn ask_master(socket: &Socket, current: u32) -> Result<(), String> {
-    let answer = timeout(MASTER_PATIENCE, Master(socket).old_workers(current)).await;
-    answer.unwrap_or(Err(SocketError::Silent)).map(drop).map_err(|error| describe_master_fault(socket, &error))
+async fn ask_master(socket: &Socket, current: u32) -> Result<Option<Level>, String> {
+    let asking = async {
+        Master(socket).old_workers(current).await?;
+        Master(socket).level().await
+    };
+    let answer = timeout(MASTER_PATIENCE, asking).await;
+    answer.unwrap_or(Err(SocketError::Silent)).map_err(|error| describe_master_fault(socket, &error))
 }
 
 async fn rows(config: &Config) -> Option<Vec<StatRow>> {

@@ -30,11 +30,11 @@ pub fn origin() -> Haproxy {
     ip("link set lo up");
     ip("address add 10.0.0.1/8 dev lo");
     let answer = format!("frontend origin\nbind :{PORT} backlog 4096\nhttp-request return status 200");
-    Haproxy::setup(version()).global("maxconn 4000").sections(&answer).start()
+    Haproxy::setup(version()).maxconn(4000).sections(&answer).start()
 }
 
 pub fn setup(journal: &Journal) -> HaproxySetup {
-    Haproxy::setup(version()).global(&journal.config_line).global("maxconn 4000")
+    Haproxy::setup(version()).global(&journal.config_line).maxconn(4000)
 }
 
 /// Backend lines for slots, with `options` for each.
@@ -97,4 +97,14 @@ pub fn until_checked(haproxy: &Haproxy, servers: usize) {
         rows.lines().filter(|row| row.contains("L7OK,") && !row.contains(",DOWN") && !row.contains(",UP ")).count()
             >= servers
     });
+}
+
+/// A server that is listed again awaits its next check, which is an hour away. This stands in for that check.
+pub fn pass_checks(haproxy: &Haproxy) {
+    const STOPPING: &str = "3";
+    let state = haproxy.ask("show servers state");
+    let rows = state.lines().map(|row| row.split(' ').collect::<Vec<&str>>());
+    for row in rows.filter(|row| row.get(5) == Some(&STOPPING)) {
+        haproxy.ask(&format!("set server {}/{} health up", row[1], row[3]));
+    }
 }

@@ -196,6 +196,18 @@ pub struct Conversation {
 }
 
 impl Conversation {
+    /// As HAProxy sees this client.
+    pub fn address(&self) -> SocketAddr {
+        self.connection.get_ref().local_addr().unwrap()
+    }
+
+    /// Waits without a word until the other end has closed it.
+    #[track_caller]
+    pub fn until_closed(&mut self) {
+        let ending = io::Read::read(&mut self.connection, &mut [0]).map_err(|error| error.kind());
+        assert!(matches!(ending, Ok(0) | Err(io::ErrorKind::ConnectionReset)), "it was not closed: {ending:?}");
+    }
+
     /// The name of the app at the other end, or an error if the connection was cut.
     pub fn ping(&mut self) -> io::Result<String> {
         if self.framed {

@@ -39,7 +39,9 @@ pub fn declared<'a>(apps: impl IntoIterator<Item = &'a App>) -> String {
 pub struct HaproxySetup {
     version: Version,
     dir: TempDir,
+    maxconn: usize,
     master_worker: bool,
+    master_level: &'static str,
     /// As the agent's config names it, in `dir`.
     state_file: Option<&'static str>,
     level: &'static str,
@@ -67,6 +69,14 @@ impl HaproxySetup {
     pub fn master_worker(mut self) -> Self {
         self.master_worker = true;
         self
+    }
+
+    pub fn maxconn(self, maxconn: usize) -> Self {
+        Self { maxconn, ..self }
+    }
+
+    pub fn master_at_level(self, master_level: &'static str) -> Self {
+        Self { master_level, ..self.master_worker() }
     }
 
     /// Loads the server state file at each start; an agent set up for this HAProxy keeps it.
@@ -142,8 +152,9 @@ impl HaproxySetup {
         };
         // Loading the system's certificates takes most of the time of a start or a reload.
         let no_certificates = if self.version.at_least(2, 6) { "httpclient.ssl.verify none" } else { "" };
+        let maxconn = self.maxconn;
         let mut config = format!(
-            "global\nmaxconn 500\nnbthread 2\nstats socket {dir}/admin.sock level {level} expose-fd listeners\n\
+            "global\nmaxconn {maxconn}\nnbthread 2\nstats socket {dir}/admin.sock level {level} expose-fd listeners\n\
              {state_file}\n{global}{no_certificates}\n\
              defaults\nmode http\nbalance roundrobin\nretries 0\noption httpchk GET /health\n{load_state}\n\
              timeout connect 10s\ntimeout check 10s\ntimeout client 2m\ntimeout server 2m\n\n"
@@ -172,7 +183,9 @@ impl Haproxy {
         HaproxySetup {
             version,
             dir: tempfile::Builder::new().prefix("haproxy").tempdir().unwrap(),
+            maxconn: 500,
             master_worker: false,
+            master_level: "admin",
             state_file: None,
             level: "admin",
             global: String::new(),
@@ -336,7 +349,7 @@ impl Haproxy {
             command.arg("-f").arg(file);
         }
         if let Some(master_socket) = self.master_socket() {
-            command.args(["-W", "-S"]).arg(master_socket);
+            command.args(["-W", "-S"]).arg(format!("{},level,{}", master_socket.display(), self.setup.master_level));
         }
         self.processes.push(Process::spawn(&format!("HAProxy {}", self.version()), command.args(arguments)));
     }

@@ -3,6 +3,8 @@
 use std::io::ErrorKind;
 
 use crate::config::{Pattern, PeerAddress};
+use crate::haproxy;
+use crate::model::Policy;
 use crate::setup::check::evidence::{Evidence, Unwritable};
 use crate::setup::check::finding::some_of;
 use crate::setup::check::{Finding, Level};
@@ -14,7 +16,8 @@ pub fn judge(evidence: &Evidence) -> Vec<Finding> {
         Finding::warning("saved-state", format!("the saved state in {} {problem}", config.state_dir.display()))
             .fix("run `check` as the agent's user; a damaged state needs nothing, as the agent goes on from what HAProxy has")
     });
-    let single = [Some(Finding::ok("socket", answers)), processes(evidence), master(evidence), saved_state];
+    let single =
+        [Some(Finding::ok("socket", answers)), processes(evidence), master(evidence), closing(evidence), saved_state];
     let mut findings: Vec<Finding> = single.into_iter().flatten().collect();
     findings.extend(haproxy_cfg(evidence));
     findings.extend(evidence.unwritable.iter().map(unwritable));
@@ -32,9 +35,28 @@ fn processes(evidence: &Evidence) -> Option<Finding> {
     })
 }
 
+/// Any drain may be given a deadline, but only a config that closes connections by itself is worth a warning.
+fn closing(evidence: &Evidence) -> Option<Finding> {
+    let (lack, fix) = match &evidence.master {
+        Some(Ok(Some(level @ (haproxy::Level::User | haproxy::Level::Operator)))) => (
+            format!("the master socket has level {level}"),
+            "write `level,admin` after its path in HAProxy's `-S` option",
+        ),
+        Some(_) => return None,
+        None => ("there is no master socket".into(), "start HAProxy with `-W -S PATH`, and set `master_socket` to it"),
+    };
+    let why = format!("{lack}, so after a reload no deadline can close the connections of an old worker");
+    let closes = |policy: &Policy| policy.kill_at_timeout || !policy.close_over.is_zero();
+    Some(if evidence.live.backends.iter().any(|backend| closes(&backend.config.policy)) {
+        Finding::warning("old-connections", why).fix(fix)
+    } else {
+        Finding::ok("old-connections", why)
+    })
+}
+
 fn master(evidence: &Evidence) -> Option<Finding> {
     match &evidence.master {
-        Some(Ok(())) => Some(Finding::ok("master-socket", "the master socket answers")),
+        Some(Ok(_)) => Some(Finding::ok("master-socket", "the master socket answers")),
         Some(Err(why)) => Some(Finding::relayed(Level::Error, "master-socket", why)),
         None => evidence.launch.is_none().then(|| {
             let why = "HAProxy's processes are not visible from here, so after a reload `wait --drained` cannot see \

@@ -10,6 +10,7 @@ use crate::crowd::Crowd;
 use crate::figures::{Samples, figure, print_table};
 use crate::journal::{DRAINS, LEAVES_DRAIN};
 use crate::list::{self, Entry};
+use crate::site;
 use crate::usage::{CpuClock, mebibytes};
 
 /// Lets the agent read the outcome of its commands, write its files and log.
@@ -47,7 +48,9 @@ fn costs(backends: usize, each: usize, effort: Effort) -> [f64; 4] {
     for _ in 0..effort.pick(7, 2) {
         let clock = CpuClock::start(pid);
         publish(&draining, DRAINS);
-        publish(&list::ready(0..each), LEAVES_DRAIN);
+        publish(&list::ready(0..each), "is stopping");
+        site::pass_checks(&crowd.haproxy);
+        (0..backends * leaving).for_each(|_| _ = crowd.journal.next_of(&[LEAVES_DRAIN]));
         sleep(AFTERMATH);
         changes.add_time(clock.elapsed());
     }

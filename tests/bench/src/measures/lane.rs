@@ -11,7 +11,7 @@ use crate::figures::{Samples, figure, print_table};
 use crate::journal::{DRAINS, Journal};
 use crate::list::Entry;
 use crate::publishers::Publisher;
-use crate::site::in_service;
+use crate::site::{in_service, pass_checks};
 use crate::usage::CpuClock;
 
 /// Lets whatever follows a change die down before the next.
@@ -90,7 +90,10 @@ impl Lane {
 
         self.publisher.publish(list);
         match self.way {
-            Way::Socket => self.until_in_service(list.len()),
+            Way::Socket => until(&format!("{} has its server back", self.name), || {
+                pass_checks(&self.haproxy);
+                in_service(&self.haproxy, "web") == list.len()
+            }),
             Way::Reload => drop(self.journal.next_of(&[effect])),
             Way::Dns { .. } => {}
         }

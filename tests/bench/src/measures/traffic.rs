@@ -61,14 +61,17 @@ pub fn run(effort: Effort) {
     print_table(&header, names.into_iter().zip(&results).map(row));
 }
 
-/// One request after another on one connection, for a slice. Gives the time of each, and whether it got a 200.
-fn hammer(front: SocketAddr) -> Vec<(Duration, bool)> {
+pub fn hammer(front: SocketAddr) -> Vec<(Duration, bool)> {
+    let end = Instant::now() + SLICE;
+    hammer_while(front, || Instant::now() < end)
+}
+
+/// One request after another on one connection. Gives the time of each, and whether it got a 200.
+pub fn hammer_while(front: SocketAddr, goes_on: impl Fn() -> bool) -> Vec<(Duration, bool)> {
     let mut stream = TcpStream::connect(front).unwrap();
     let (mut outcomes, mut reply) = (Vec::new(), [0; 1024]);
-    let end = Instant::now() + SLICE;
-    while let start = Instant::now()
-        && start < end
-    {
+    while goes_on() {
+        let start = Instant::now();
         let length = stream.write_all(b"GET / HTTP/1.1\r\nHost: web\r\n\r\n").and_then(|()| stream.read(&mut reply));
         let answered = length.is_ok_and(|length| reply[..length].starts_with(b"HTTP/1.1 200"));
         outcomes.push((start.elapsed(), answered));
