@@ -5,18 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep_until, timeout};
 
+use super::sharing::Turnstile;
 use crate::engine::{OldWorkers, Snapshot};
 use crate::haproxy::{Row, SocketError, Stream, Worker, Workers};
 use crate::model::Label;
 
 const MOST_SHOWN: usize = 20;
-/// However many ask, HAProxy spends at most about a fifth of its time on listing its streams.
-const REST_PER_WORK: u32 = 4;
-/// How long a question waits for its turn.
-const PATIENCE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Connection {
@@ -30,40 +25,29 @@ pub struct Connection {
     pub old_worker: Option<u32>,
 }
 
-/// Lists streams for one question at a time.
-#[derive(Default)]
-pub(super) struct Lister {
-    rests_until: Mutex<Option<Instant>>,
-}
-
-impl Lister {
-    /// The oldest connections of each server, given its rows; and warnings of what could not be listed.
-    pub async fn oldest(&self, snapshot: &Snapshot, servers: &[BTreeSet<Row>]) -> (Vec<Vec<Connection>>, Vec<String>) {
-        let rows: BTreeSet<Row> = servers.iter().flatten().cloned().collect();
-        if rows.is_empty() {
-            return Default::default();
-        }
-        let Ok(mut rests_until) = timeout(PATIENCE, self.rests_until.lock()).await else {
-            return (Vec::new(), vec!["too many ask at once, so the connections are not listed; try again".into()]);
-        };
-        sleep_until(rests_until.unwrap_or_else(Instant::now)).await;
-        let began = Instant::now();
-        // A client that hangs up ends this work, and must not get the next turn any sooner for it.
-        *rests_until = Some(began + PATIENCE);
-        let mut workers = Workers::by(snapshot.routes.clone());
-        let listed = snapshot.routes.list(&rows).await;
-        let by_row = listed.by_row();
-        let mut all: Vec<Vec<Connection>> = Vec::new();
-        for rows in servers {
-            let mut streams: Vec<&Stream> = rows.iter().filter_map(|row| by_row.get(row)).flatten().copied().collect();
-            streams.sort_by_key(|stream| Reverse(stream.age));
-            streams.truncate(MOST_SHOWN);
-            all.push(describe(&streams, &mut workers, snapshot).await);
-        }
-        *rests_until = Some(Instant::now() + (REST_PER_WORK * began.elapsed()).min(PATIENCE));
-        let gap = |(worker, error): &(Worker, SocketError)| format!("not every connection is listed: {worker} {error}");
-        (all, listed.gaps.iter().map(gap).collect())
+/// Those of each server, given its rows; and warnings of what could not be listed.
+pub(super) async fn oldest_connections(
+    snapshot: &Snapshot,
+    servers: &[BTreeSet<Row>],
+    listings: &Turnstile,
+) -> (Vec<Vec<Connection>>, Vec<String>) {
+    let rows: BTreeSet<Row> = servers.iter().flatten().cloned().collect();
+    if rows.is_empty() {
+        return Default::default();
     }
+    let Some(listed) = listings.pass(snapshot.routes.list(&rows)).await else {
+        return (Vec::new(), vec!["too many ask at once, so the connections are not listed; try again".into()]);
+    };
+    let (by_row, mut workers) = (listed.by_row(), Workers::by(snapshot.routes.clone()));
+    let mut all: Vec<Vec<Connection>> = Vec::new();
+    for rows in servers {
+        let mut streams: Vec<&Stream> = rows.iter().filter_map(|row| by_row.get(row)).flatten().copied().collect();
+        streams.sort_by_key(|stream| Reverse(stream.age));
+        streams.truncate(MOST_SHOWN);
+        all.push(describe(&streams, &mut workers, snapshot).await);
+    }
+    let gap = |(worker, error): &(Worker, SocketError)| format!("not every connection is listed: {worker} {error}");
+    (all, listed.gaps.iter().map(gap).collect())
 }
 
 async fn describe(streams: &[&Stream], workers: &mut Workers, snapshot: &Snapshot) -> Vec<Connection> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::{Mutex, mpsc, oneshot};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::handle::{Handle, Scope, Ticket};
 use crate::engine::Snapshot;
@@ -46,6 +46,29 @@ impl Budget {
         // A process that was frozen in the middle of its work must not pay for that afterwards.
         *paid_at = Some(due.min(Instant::now() + 2 * CREDIT));
         outcome
+    }
+}
+
+/// Lets one piece of work for HAProxy run at a time, and leaves it four times as long without.
+#[derive(Default)]
+pub(super) struct Turnstile {
+    opens_at: Mutex<Option<Instant>>,
+}
+
+impl Turnstile {
+    const REST_PER_WORK: u32 = 4;
+    const PATIENCE: Duration = Duration::from_secs(3);
+
+    /// Nothing if its turn does not come soon.
+    pub async fn pass<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mut opens_at = timeout(Self::PATIENCE, self.opens_at.lock()).await.ok()?;
+        sleep_until(opens_at.unwrap_or_else(Instant::now)).await;
+        let began = Instant::now();
+        // A client that hangs up ends the work, and must not get the next turn any sooner for it.
+        *opens_at = Some(began + Self::PATIENCE);
+        let outcome = work.await;
+        *opens_at = Some(Instant::now() + (Self::REST_PER_WORK * began.elapsed()).min(Self::PATIENCE));
+        Some(outcome)
     }
 }
 

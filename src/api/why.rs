@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
@@ -11,24 +10,19 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Mutex;
-use tokio::time::sleep;
 
 use super::error::error;
 use super::handle::{Handle, Scope};
 pub use super::holders::Connection;
-use super::holders::{Lister, out_of_reach};
+use super::holders::{oldest_connections, out_of_reach};
 use super::judge::{Goal, Question, judge, parse_targets};
-use super::sharing::LOOK_PATIENCE;
+use super::sharing::{LOOK_PATIENCE, Turnstile};
 use super::{peers, status};
 use crate::clock::now;
 use crate::engine::{Rejection, Selection, Snapshot, Target};
 use crate::haproxy::Row;
 use crate::model::{BackendName, Label, Phase, Time};
 use crate::plan::ServerReport;
-
-/// A look at every counter is costly, so questions take turns, and each leaves this pause after it.
-const PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Why {
@@ -94,8 +88,9 @@ pub(super) struct Parameters {
 pub(super) struct Inquirer {
     handle: Handle,
     audience: Audience,
-    looking: Mutex<()>,
-    lister: Lister,
+    /// For the looks at every counter.
+    looks: Turnstile,
+    listings: Turnstile,
 }
 
 pub(super) async fn route(
@@ -110,7 +105,7 @@ pub(super) async fn route(
 
 impl Inquirer {
     pub fn new(handle: Handle, audience: Audience) -> Arc<Self> {
-        Arc::new(Self { handle, audience, looking: Mutex::default(), lister: Lister::default() })
+        Arc::new(Self { handle, audience, looks: Turnstile::default(), listings: Turnstile::default() })
     }
 
     async fn ask(&self, targets: Vec<Target>, local: bool) -> Result<Why, Rejection> {
@@ -137,12 +132,11 @@ impl Inquirer {
     }
 
     async fn look(&self, targets: &[Target]) -> Result<Arc<Snapshot>, Rejection> {
-        let _turn = self.looking.lock().await;
-        sleep(PAUSE).await;
         let snapshot = self.handle.snapshot();
         let selections = snapshot.select(targets)?;
         let backends = selections.iter().filter(|it| !it.is_empty()).map(|it| it.backend.clone()).collect();
-        self.handle.look(&Scope::Only(backends), true, LOOK_PATIENCE).await;
+        // In a crowd, the counters that the last look has found will do.
+        self.looks.pass(self.handle.look(&Scope::Only(backends), true, LOOK_PATIENCE)).await;
         Ok(self.handle.snapshot())
     }
 
@@ -151,7 +145,7 @@ impl Inquirer {
         let rows: Vec<BTreeSet<Row>> =
             all().map(|(at, server)| snapshot.rows_of(at.backend, at.view, server)).collect();
         let mut servers: Vec<Server> = all().map(|(selection, server)| Server::of(selection, server, now())).collect();
-        let (oldest, mut warnings) = self.lister.oldest(snapshot, &rows).await;
+        let (oldest, mut warnings) = oldest_connections(snapshot, &rows, &self.listings).await;
         for (server, mut connections) in servers.iter_mut().zip(oldest) {
             if self.audience == Audience::Anyone {
                 connections.iter_mut().for_each(|connection| connection.client = None);

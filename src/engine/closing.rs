@@ -9,8 +9,8 @@ use crate::model::Time;
 
 /// A younger stream is most likely a request that is about to end, after which another would take its id.
 const LEAST_AGE: Duration = Duration::from_secs(1);
-/// So many more streams are watched than could have their turn, for a small pool to be seen whole.
-const SPARE_WATCHED: usize = 32;
+/// Timers can be coarse or absent, so the bytes of this many at the front of the line are watched too.
+pub const WATCHED: usize = 48;
 
 /// The closing of one server's connections, from one round to the next.
 #[derive(Debug, Default)]
@@ -34,14 +34,6 @@ pub fn line_up(mut streams: Vec<&Stream>) -> Vec<&Stream> {
 }
 
 impl Turns {
-    /// How many at the front of the line are worth watching. Timers can be coarse or absent, and bytes never are.
-    pub fn worth_watching(&self, in_line: usize, until: Time, round: Round) -> usize {
-        match self.times(in_line, until, round).count() {
-            _ if until <= round.now => 0,
-            due => in_line.min(2 * due + SPARE_WATCHED),
-        }
-    }
-
     /// `bytes` has the counts of the streams at the front of the line. Returns the turns in this round.
     pub fn take<'a>(
         &mut self,
@@ -52,8 +44,13 @@ impl Turns {
     ) -> Vec<(Time, &'a Stream)> {
         let before = std::mem::take(&mut self.watched);
         for (stream, bytes) in line.iter().zip(bytes).filter_map(|(stream, bytes)| Some((stream, (*bytes)?))) {
-            let unchanged = before.get(&stream.identity).filter(|(earlier, _)| *earlier == bytes);
-            self.watched.insert(stream.identity.clone(), (bytes, unchanged.map_or(round.now, |(_, since)| *since)));
+            let since = match before.get(&stream.identity) {
+                Some((earlier, since)) if *earlier == bytes => *since,
+                // It is busy, and goes after those of which nothing is known.
+                Some(_) => round.now + Duration::from_millis(1),
+                None => round.now,
+            };
+            self.watched.insert(stream.identity.clone(), (bytes, since));
         }
         // A first count tells nothing yet.
         if before.is_empty() && !self.watched.is_empty() {
@@ -93,7 +90,7 @@ mod tests {
         let (mut turns, mut closed, until) = (Turns::default(), Vec::new(), Time(10_000));
         for now in (0..=10_000).step_by(1000) {
             let (line, round) = (line_up(streams.iter().collect()), Round { now: Time(now), length: SECOND });
-            let front = line.iter().take(turns.worth_watching(line.len(), until, round));
+            let front = line.iter().take(WATCHED);
             let bytes: Vec<_> = front.map(|it| Some(if is_busy(it.identity.id.0) { now } else { 0 })).collect();
             closed.extend(turns.take(line, &bytes, until, round).iter().map(|(at, it)| (it.identity.id.0, at.0)));
             streams.retain(|it| closed.iter().all(|(number, _)| *number != it.identity.id.0));

@@ -44,4 +44,4 @@ pub use state::parse_servers;
 pub use steps::commands_for;
 pub use streams::{Details, Identity, Row, Stream, Worker};
 pub use table::ParseError;
-pub use workers::{Listed, Routes, Workers};
+pub use workers::{Routes, Workers};

@@ -23,18 +23,18 @@ pub fn closing_times(version: Version, count: usize, window: &str) -> Vec<Durati
     lab.publish([terminating(&old), ready(&new)]);
     lab.settle([&old], "draining");
 
-    let began = Instant::now();
     let reconnect = |(mut socket, mut client): (Conversation, Client)| {
         thread::spawn(move || {
             socket.until_closed();
-            let closed = began.elapsed();
+            let closed = Instant::now();
             assert_eq!(client.websocket().ping().unwrap(), "new");
             closed
         })
     };
     let waiting: Vec<_> = clients.into_iter().map(reconnect).collect();
+    let began = Instant::now();
     lab.agent.cli(&["drain", "old", "--now", "--close-over", window, "--wait"]).succeeded();
-    let mut times: Vec<Duration> = waiting.into_iter().map(|client| client.join().unwrap()).collect();
+    let mut times: Vec<Duration> = waiting.into_iter().map(|client| client.join().unwrap() - began).collect();
     times.sort_unstable();
     times
 }

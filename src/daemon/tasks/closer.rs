@@ -12,7 +12,7 @@ use tokio_util::sync::DropGuard;
 use crate::api::{Handle, Scope, spawn_thread};
 use crate::clock::now;
 use crate::engine::Snapshot;
-use crate::engine::closing::{Round, Turns, line_up};
+use crate::engine::closing::{Round, Turns, WATCHED, line_up};
 use crate::haproxy::{Details, Row, ServerPath, SocketError, Stream, Worker, Workers};
 use crate::model::{Address, BackendName, Time};
 use crate::plan::RecordId;
@@ -110,19 +110,25 @@ async fn play_round(
 ) -> BTreeMap<Worker, SocketError> {
     let routes = handle.snapshot().routes.clone();
     let began = Instant::now();
-    let listed = routes.list(&jobs.iter().flat_map(|job| job.rows.iter().cloned()).collect()).await;
+    let mut rows: BTreeSet<Row> = jobs.iter().flat_map(|job| job.rows.iter().cloned()).collect();
+    let mut faults: BTreeMap<Worker, SocketError> = BTreeMap::new();
+    // What cannot be closed must not use up the turns of the rest.
+    let is_old = |(worker, _): &Row| *worker != Worker::Current;
+    if rows.iter().any(is_old) && routes.master_forbids_closing().await {
+        faults.extend(rows.extract_if(.., is_old).map(|(worker, _)| (worker, SocketError::MayNotClose)));
+    }
+    let listed = routes.list(&rows).await;
     let is_spreading = jobs.iter().any(|job| now() < job.until && turns.contains_key(&job.server));
     let length = (if is_spreading { ROUND } else { SHORT_ROUND }).max(ROUND_PER_LISTING * began.elapsed());
 
     let mut workers = Workers::by(routes);
     let by_row = listed.by_row();
-    let mut faults: BTreeMap<Worker, SocketError> = BTreeMap::new();
     let mut due: Vec<(Time, &Stream, &Job)> = Vec::new();
     for job in jobs {
         let line = line_up(job.rows.iter().filter_map(|row| by_row.get(row)).flatten().copied().collect());
         let turns = turns.entry(job.server.clone()).or_default();
         let mut bytes: Vec<Option<u64>> = Vec::new();
-        for stream in line.iter().take(turns.worth_watching(line.len(), job.until, Round { now: now(), length })) {
+        for stream in line.iter().take(if now() < job.until { WATCHED } else { 0 }) {
             let Ok(details) = workers.inspect(stream).await else { break };
             bytes.push(details.map(|details| details.bytes));
         }

@@ -23,9 +23,11 @@ const HELD: &str = "timeout client 1h\ntimeout server 1h\ntimeout tarpit 1h";
 
 pub fn run(effort: Effort) {
     let [front, sink] = [free_address(), free_address()];
-    let setup = || Haproxy::setup(site::version()).global(&format!("tune.h2.max-concurrent-streams {STREAMS_EACH}"));
+    let setup = || {
+        Haproxy::setup(site::version()).maxconn(9000).global(&format!("tune.h2.max-concurrent-streams {STREAMS_EACH}"))
+    };
     let _sink = setup().sections(&format!("listen sink\nbind {sink} proto h2\n{HELD}\nhttp-request tarpit")).start();
-    let held = format!("listen held\nbind {front} proto h2\n{HELD}\nserver sink {sink} proto h2");
+    let held = format!("listen held\nbind {front} proto h2\n{HELD}\nhttp-reuse always\nserver sink {sink} proto h2");
     let haproxy = setup().backend("web", &format!("server origin 10.0.0.2:{PORT}")).sections(&held).start();
     let agent = Agent::setup(&haproxy).start("[backend.held]");
     let mut clients: Vec<TcpStream> = Vec::new();
