@@ -9,8 +9,10 @@ mod config;
 mod daemon;
 mod engine;
 mod haproxy;
+mod journal;
 mod log_queue;
 mod model;
+mod plain_file;
 mod plan;
 mod setup;
 mod source;
@@ -29,5 +31,5 @@ pub mod internals {
         ($($module:ident),*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
 
-    open!(api, cli, config, engine, haproxy, model, plan, source);
+    open!(api, cli, config, engine, haproxy, journal, model, plan, source);
 }

@@ -10,10 +10,11 @@ use syn::{ItemMod, ItemUse, UseTree, Visibility};
 /// Lowest first. A module may import from those in earlier rows.
 const LAYERS: &[&[&str]] = &[
     &["model"],
-    &["clock", "log_queue", "syntax"],
+    &["clock", "log_queue", "plain_file", "syntax"],
     &["haproxy", "plan", "source"],
     &["config"],
     &["engine"],
+    &["journal"],
     &["api"],
     &["daemon"],
     &["setup"],

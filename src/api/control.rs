@@ -27,19 +27,42 @@ pub struct OrderRequest {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "lowercase")]
 pub enum OrderBody {
-    Drain { targets: Vec<String>, force: bool, deadline_ms: Option<u64>, close_over_ms: Option<u64> },
-    Undrain { targets: Vec<String> },
-    Pause { backend: Option<BackendName> },
-    Resume { backend: Option<BackendName> },
-    Promote { backend: BackendName },
-    Rollback { backend: BackendName },
+    Drain {
+        targets: Vec<String>,
+        force: bool,
+        deadline_ms: Option<u64>,
+        close_over_ms: Option<u64>,
+    },
+    Undrain {
+        targets: Vec<String>,
+    },
+    Pause {
+        backend: Option<BackendName>,
+    },
+    Resume {
+        backend: Option<BackendName>,
+    },
+    Promote {
+        backend: BackendName,
+    },
+    /// `promote --step` has a name of its own, since the first release would take it for a whole `promote`.
+    Step {
+        backend: BackendName,
+    },
+    Rollback {
+        backend: BackendName,
+        #[serde(default)]
+        now: bool,
+    },
     Reload,
 }
 
 impl OrderRequest {
     /// It has something that an agent of the first release would pass over.
     pub fn has_terms(&self) -> bool {
-        self.reason.is_some() || self.order.closes_connections()
+        self.reason.is_some()
+            || self.order.closes_connections()
+            || matches!(self.order, OrderBody::Rollback { now: true, .. })
     }
 }
 
@@ -92,14 +115,16 @@ async fn take_order(handle: Handle, caller: Caller, request: OrderRequest) -> Re
         OrderBody::Pause { backend } => Order::Pause(backend, true),
         OrderBody::Resume { backend } => Order::Pause(backend, false),
         OrderBody::Promote { backend } => Order::Promote(backend),
-        OrderBody::Rollback { backend } => Order::RollBack(backend),
+        OrderBody::Step { backend } => Order::EndStep(backend),
+        OrderBody::Rollback { backend, now } => Order::RollBack { backend, moves_sessions: now },
         OrderBody::Reload => {
             tracing::info!(
                 by = given.by.as_str(),
                 reason = given.reason.as_ref().map(Label::as_str),
                 "by command: reload"
             );
-            return Ok(Json(Outcome { by: Some(given.by), ..handle.reload().await? }).into_response());
+            let outcome = handle.reload(Some(&given)).await?;
+            return Ok(Json(Outcome { by: Some(given.by), ..outcome }).into_response());
         }
     };
     let mut outcome = handle.take_order(order, given).await;

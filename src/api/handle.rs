@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
 use super::metrics::Metrics;
 use crate::config::{Config, ConfigError};
 use crate::engine::{Order, Outcome, Rejection, Snapshot, Yes};
+use crate::journal::{Entry, Journal, Kind};
 use crate::model::{Attribution, BackendName, format_duration};
 
 /// Reads the config again, with the command line's flags applied.
@@ -61,6 +63,7 @@ pub struct Handle {
     /// The lock makes reloads take turns, so that an older config never replaces a newer one.
     pub reread: Arc<Mutex<Reread>>,
     pub metrics: Arc<Metrics>,
+    pub journal: Journal,
     /// By this an agent knows itself among its peers.
     pub instance: u64,
 }
@@ -109,10 +112,14 @@ impl Handle {
         self.ask(|reply| Request::Promise(all, reply)).await;
     }
 
-    pub async fn reload(&self) -> Result<Outcome, String> {
+    /// A signal comes from nobody in particular.
+    pub async fn reload(&self, given: Option<&Attribution>) -> Result<Outcome, String> {
         let reread = self.reread.lock().await;
         let config = read_aside(reread.clone()).await;
         let config = config.inspect_err(|why| tracing::error!("the running config stays in force: {why}"))?;
+        let (what, at) = ("the config is reloaded", Timestamp::now());
+        self.journal
+            .note(given.map_or_else(|| Entry::new(Kind::Order, what, at), |given| Entry::order(what, given, at)));
         self.ask(|reply| Request::Reload(Box::new(config), reply)).await.ok_or_else(|| STOPPING.into())
     }
 

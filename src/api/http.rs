@@ -12,11 +12,12 @@ use axum::routing::{MethodRouter, get};
 use super::clients::Clients;
 use super::error::error;
 use super::handle::Handle;
+use super::records::Records;
 use super::sharing::{Freshness, Page};
 use super::status::Status;
 use super::wait::Waits;
 use super::why::{Audience, Inquirer};
-use super::{peers, wait, why};
+use super::{peers, records, wait, why};
 use crate::clock::now;
 
 const JSON: &str = "application/json";
@@ -27,13 +28,16 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 /// The tasks behind the routes run on the calling thread.
 pub(super) fn routes(handle: &Handle, clients: &Arc<Clients>, audience: Audience) -> Router {
     let page = |content_type, freshness, render| page(content_type, Page::start(handle.clone(), freshness, render));
-    Router::new()
+    let records = Records::new(handle.clone());
+    super::page::routes(handle.clone())
         .route("/healthz", get(alive).with_state(handle.clone()))
         .route("/readyz", get(ready).with_state(handle.clone()))
         .route("/metrics", page(OPENMETRICS, Freshness::AsKnown, metrics))
         .route("/v1/status", page(JSON, Freshness::FreshCounters, status))
         .route("/v1/wait", get(wait::route).with_state(Waits::start(handle.clone(), clients.clone())))
         .route("/v1/why", get(why::route).with_state(Inquirer::new(handle.clone(), audience)))
+        .route("/v1/report", get(records::report).with_state(records.clone()))
+        .route("/v1/history", get(records::history).with_state(records))
         .route("/v1/peer", page(JSON, Freshness::AsKnown, peers::page))
 }
 

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Machine, OldWorkers, Rejection, Selection, Snapshot, Target, Yes};
+use crate::engine::{Fleet, Machine, OldWorkers, Rejection, Selection, Snapshot, Target, Yes};
 use crate::haproxy::ServerPath;
-use crate::model::{Address, BackendName, Bypass, Destination, EndpointState, Phase, counted};
+use crate::journal::{ErrorLimit, Receipt};
+use crate::model::{Address, BackendName, Bypass, Destination, EndpointState, Label, Phase, counted, printable};
 use crate::plan::{Reason, ServerReport, Wait};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +42,10 @@ pub(super) fn parse_targets(list: &str) -> Result<Vec<Target>, String> {
     list.split(',').map(str::parse).collect()
 }
 
+pub fn comma_separated(targets: &[Target]) -> String {
+    targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct WaitAnswer {
@@ -48,6 +53,11 @@ pub struct WaitAnswer {
     pub waiting_for: Vec<String>,
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
+    /// Why a deploy has failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<Box<Receipt>>,
     /// The same machine as a peer would know it, since slots have other occupants there.
     #[serde(skip)]
     pub for_peers: Vec<Target>,
@@ -66,13 +76,41 @@ impl WaitAnswer {
     pub fn not_yet(why: String) -> Self {
         Self { waiting_for: vec![why], ..Self::default() }
     }
+
+    pub(super) fn unless_connected(snapshot: &Snapshot) -> Option<Self> {
+        let why = || snapshot.socket_error.clone().unwrap_or_else(|| "HAProxy has not answered yet".into());
+        (!snapshot.is_connected()).then(|| Self::not_yet(why()))
+    }
+
+    pub(super) fn note_peers_left_out(&mut self, fleet: &Fleet) {
+        for name in fleet.peers.iter().filter(|peer| peer.given_up).map(|peer| &peer.name) {
+            self.warnings.push(format!("peer {name} has been silent for longer than peer_timeout, and is left out"));
+        }
+    }
+
+    pub(super) fn add_peer(&mut self, name: &Label, theirs: Result<Self, String>) {
+        let theirs = theirs.unwrap_or_else(|why| Self::not_yet(format!("cannot be asked: {why}")));
+        let named = |text: &String| printable(&format!("peer {name}: {text}"));
+        self.done &= theirs.done;
+        self.error = self.error.take().or(theirs.error.as_ref().map(named));
+        self.waiting_for.extend(theirs.waiting_for.iter().map(named));
+        self.warnings.extend(theirs.warnings.iter().map(named));
+    }
+
+    /// A deploy that is over has failed all the same if its receipt has too many errors.
+    pub fn hold_to(&mut self, limit: ErrorLimit) {
+        match self.receipt.as_deref().filter(|_| self.done).map(|receipt| (limit.judge(receipt), receipt.complete)) {
+            Some((Err(why), _)) => (self.done, self.error) = (false, Some(why)),
+            Some((Ok(()), false)) => self.warnings.push("the receipt is incomplete, so errors may be missing".into()),
+            None if self.done => self.warnings.push("there is no receipt, so no errors were counted".into()),
+            Some((Ok(()), true)) | None => {}
+        }
+    }
 }
 
 pub fn judge(snapshot: &Snapshot, question: &Question) -> Result<WaitAnswer, Rejection> {
-    if !snapshot.is_connected() {
-        return Ok(WaitAnswer::not_yet(
-            snapshot.socket_error.clone().unwrap_or_else(|| "HAProxy has not answered yet".into()),
-        ));
+    if let Some(answer) = WaitAnswer::unless_connected(snapshot) {
+        return Ok(answer);
     }
     let selections = snapshot.select(&question.targets)?;
     let mut verdict = WaitAnswer::default();
@@ -198,11 +236,15 @@ fn sends_anywhere(selections: &[Selection<'_>]) -> Option<String> {
     })
 }
 
-fn keeps_from_up(server: &ServerReport) -> Option<String> {
+pub(super) fn keeps_from_up(server: &ServerReport) -> Option<String> {
     (!server.proven).then(|| format!("is {}: {}", server.phase, server.reason))
 }
 
-fn keeps_from_drained(server: &ServerReport, selection: &Selection<'_>, snapshot: &Snapshot) -> Option<String> {
+pub(super) fn keeps_from_drained(
+    server: &ServerReport,
+    selection: &Selection<'_>,
+    snapshot: &Snapshot,
+) -> Option<String> {
     let in_old_workers = snapshot.old_workers.connections_to(
         selection.backend,
         server.name.as_ref(),
@@ -237,7 +279,7 @@ fn beyond_the_servers(selection: &Selection<'_>, question: &Question, snapshot: 
 }
 
 /// An old worker routes by the states that it had at the reload.
-fn open_clients(selection: &Selection<'_>, question: &Question, snapshot: &Snapshot) -> Option<String> {
+pub(super) fn open_clients(selection: &Selection<'_>, question: &Question, snapshot: &Snapshot) -> Option<String> {
     let has_it = |servers: &Vec<(ServerPath, Option<Address>)>| {
         servers.iter().any(|(server, address)| is_meant(selection, question, server, *address))
     };
@@ -269,7 +311,7 @@ fn is_meant(selection: &Selection<'_>, question: &Question, server: &ServerPath,
         || question.targets.iter().any(is_named)
 }
 
-fn after_a_reload(snapshot: &Snapshot, verdict: &mut WaitAnswer) {
+pub(super) fn after_a_reload(snapshot: &Snapshot, verdict: &mut WaitAnswer) {
     verdict.waiting_for.extend(snapshot.files_error.clone());
     match &snapshot.old_workers {
         OldWorkers::Gone | OldWorkers::Holding(_) => {}

@@ -3,6 +3,7 @@
 mod clients;
 mod connection;
 mod control;
+mod deployed;
 mod error;
 mod handle;
 mod holders;
@@ -11,23 +12,28 @@ mod judge;
 mod limits;
 mod listen;
 mod metrics;
+mod page;
 mod parking;
 mod peers;
+mod records;
 mod reply;
 mod sharing;
 pub mod status;
 mod thread;
+mod verdict;
 mod wait;
 pub mod why;
 
 pub use control::{OrderBody, OrderRequest};
+pub use deployed::Deployment;
 pub use handle::{Handle, Request, Reread, Scope};
-pub use judge::{Goal, Question, WaitAnswer, judge};
+pub use judge::{Goal, Question, WaitAnswer, comma_separated, judge};
 pub use listen::{CONTROL_SOCKET, Listeners};
 pub use metrics::Metrics;
 #[cfg(feature = "internals")]
 pub use peers::peer_backends;
 pub use peers::{ask_peers_once, follow_peers};
+pub use records::{MOST_RECEIPTS, Since};
 pub use reply::{Reply, ReplyError};
 pub use thread::spawn as spawn_thread;
 

@@ -12,10 +12,10 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
 use super::handle::Handle;
-use super::{Goal, Reply, ReplyError, WaitAnswer, plain_client, thread};
+use super::{Reply, ReplyError, WaitAnswer, plain_client, thread};
 use crate::clock::now;
 use crate::config::{Config, PeerAddress};
-use crate::engine::{Fleet, PeerView, Snapshot, Target};
+use crate::engine::{Fleet, PeerView, Snapshot};
 use crate::model::{BackendName, Label, PeerBackend, PeerServer, PeerServerByName, Time, printable, root_cause};
 
 /// How long a peer may take to begin its answer.
@@ -121,14 +121,16 @@ fn parse<T: DeserializeOwned>(reply: Reply) -> Result<T, String> {
     reply.document().ok_or_else(|| reply.error().unwrap_or_else(strange))
 }
 
-/// A peer's own answer to `why`.
-pub(super) async fn ask_why<T: DeserializeOwned>(peer: &Label, targets: &[Target]) -> Result<T, String> {
-    let targets = targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
-    let query = [("target", targets.as_str()), ("local", "true")];
-    let asking = async { read(ask(peer.as_str(), "/v1/why", &query).await?, LARGEST_VERDICT).await };
+/// A peer's own answer to a command that the first release lacks.
+pub(super) async fn ask_for<T: DeserializeOwned>(
+    peer: &Label,
+    command: &str,
+    query: &[(&str, &str)],
+) -> Result<T, String> {
+    let asking = async { read(ask(peer.as_str(), &format!("/v1/{command}"), query).await?, LARGEST_ANSWER).await };
     let reply = within(WHY_PATIENCE, asking).await?;
     if reply.status == StatusCode::NOT_FOUND && reply.error().is_none() {
-        return Err("its release has no `why`; upgrade it".into());
+        return Err(format!("its release has no `{command}`; upgrade it"));
     }
     parse(reply)
 }
@@ -141,21 +143,27 @@ impl Asker {
         Self(Semaphore::new(at_once))
     }
 
-    pub async fn ask(&self, peer: &Label, goal: Goal, targets: &[Target]) -> Result<WaitAnswer, String> {
+    /// Nothing if the peer's release does not know the question.
+    pub async fn ask(&self, peer: &Label, question: &[(&str, String)]) -> Result<Option<WaitAnswer>, String> {
         let asking = async {
             let _turn = self.0.acquire().await;
-            let targets = targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
-            let query = [(goal.as_str(), targets.as_str()), ("timeout", "0s"), ("local", "true")];
+            let question = question.iter().map(|(key, value)| (*key, value.as_str()));
+            let query: Vec<(&str, &str)> = question.chain([("timeout", "0s"), ("local", "true")]).collect();
             read(ask(peer.as_str(), "/v1/wait", &query).await?, LARGEST_VERDICT).await
         };
-        let theirs: WaitAnswer = parse(within(WAIT_PATIENCE, asking).await?)?;
+        let reply = within(WAIT_PATIENCE, asking).await?;
+        if reply.status == StatusCode::BAD_REQUEST {
+            return Ok(None);
+        }
+        let theirs: WaitAnswer = parse(reply)?;
         let first = |lines: &[String]| lines.iter().take(MOST_LINES).map(|line| printable(line)).collect();
-        Ok(WaitAnswer {
+        Ok(Some(WaitAnswer {
             done: theirs.done,
+            error: theirs.error.as_deref().map(printable),
             waiting_for: first(&theirs.waiting_for),
             warnings: first(&theirs.warnings),
             ..WaitAnswer::default()
-        })
+        }))
     }
 }
 

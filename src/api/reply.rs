@@ -33,9 +33,9 @@ impl Reply {
         Ok(Self { status: response.status(), body })
     }
 
-    /// The document of an answer that is no error. A long poll's "not yet" is none.
+    /// The document of an answer that is no error. A long poll's "not yet" is none, nor is a deploy's bad verdict.
     pub fn document<T: DeserializeOwned>(&self) -> Option<T> {
-        if !matches!(self.status, StatusCode::OK | StatusCode::REQUEST_TIMEOUT) {
+        if !matches!(self.status, StatusCode::OK | StatusCode::REQUEST_TIMEOUT | StatusCode::FAILED_DEPENDENCY) {
             return None;
         }
         serde_json::from_slice(&self.body).ok()
@@ -48,6 +48,10 @@ impl Reply {
         }
 
         serde_json::from_slice(&self.body).ok().map(|Refusal { error }| printable(&error))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.body.is_empty()
     }
 
     pub(super) fn count(&self, byte: u8) -> usize {

@@ -6,7 +6,7 @@ use crate::engine::{BackendView, Snapshot};
 use crate::model::{
     Address, Attribution, BackendName, Capacity, Counters, Label, Mode, Phase, ServerName, Stage, Time,
 };
-use crate::plan::{RolloutReport, ServerReport, rate};
+use crate::plan::{RolloutReport, ServerReport};
 
 /// It is read with a list of servers, and written with [`ServerRows`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -98,6 +98,12 @@ pub struct Rollout {
     pub waiting_for: Option<String>,
     pub rolled_back: Option<Label>,
     pub rollback_reason: Option<Label>,
+    /// It is at a `"pause"` step.
+    #[serde(default)]
+    pub paused: bool,
+    /// The live version has had fewer than `min_requests` in its trial.
+    #[serde(default)]
+    pub unverified: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -123,6 +129,12 @@ impl Serialize for ServerRows<'_> {
 
 impl<'a> Status<ServerRows<'a>> {
     pub fn of(snapshot: &'a Snapshot, now: Time) -> Self {
+        Self::with(snapshot, snapshot.backends.iter().map(|(name, view)| Backend::of(name, view, now)).collect())
+    }
+}
+
+impl<S> Status<S> {
+    pub(super) fn with(snapshot: &Snapshot, backends: Vec<Backend<S>>) -> Self {
         let process = snapshot.process.as_ref();
         let peers = snapshot.fleet.peers.iter().map(|peer| Peer {
             address: peer.name.clone(),
@@ -140,13 +152,20 @@ impl<'a> Status<ServerRows<'a>> {
             ready: snapshot.ready,
             warnings: snapshot.files_error.iter().chain(&snapshot.state_error).cloned().collect(),
             peers: peers.collect(),
-            backends: snapshot.backends.iter().map(|(name, view)| Backend::of(name, view, now)).collect(),
+            backends,
         }
     }
 }
 
 impl<'a> Backend<ServerRows<'a>> {
     pub fn of(name: &BackendName, view: &'a BackendView, now: Time) -> Self {
+        let servers = view.report.as_deref().map_or(&[][..], |report| &report.servers);
+        Self::with(name, view, ServerRows { servers, now }, now)
+    }
+}
+
+impl<S> Backend<S> {
+    pub(super) fn with(name: &BackendName, view: &BackendView, servers: S, now: Time) -> Self {
         let report = view.report.as_deref();
         let Capacity { demand, floor, proven, .. } = report.map(|report| report.capacity).unwrap_or_default();
         let source = view.source.as_ref();
@@ -171,7 +190,7 @@ impl<'a> Backend<ServerRows<'a>> {
                 given: last.given.clone(),
                 age_seconds: now.since(last.at).as_secs_f64(),
             }),
-            servers: ServerRows { servers: report.map_or(&[], |report| &report.servers), now },
+            servers,
         }
     }
 }
@@ -212,7 +231,7 @@ impl Rollout {
             version: version.clone(),
             requests: counters.requests,
             errors: counters.errors,
-            error_rate: rate(counters),
+            error_rate: counters.error_rate(),
         };
         Self {
             stage: stage.into(),
@@ -225,6 +244,8 @@ impl Rollout {
             waiting_for: report.waiting_for.clone(),
             rolled_back: state.rolled_back.clone(),
             rollback_reason: rollback.map(|verdict| verdict.why.clone()),
+            paused: report.is_paused,
+            unverified: state.unverified,
         }
     }
 }

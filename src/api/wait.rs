@@ -16,13 +16,16 @@ use tokio::time::{Instant, sleep, timeout};
 use super::clients::{Client, Clients};
 use super::error::error;
 use super::handle::{Handle, Scope};
-use super::judge::parse_targets;
+use super::judge::{comma_separated, parse_targets};
 use super::parking::{Blocker, Parking};
 use super::peers::Asker;
+use super::records::Records;
 use super::sharing::{Budget, LOOK_PATIENCE, Looks};
+use super::verdict::{Poll, Verdicts};
 use super::{Goal, Question, WaitAnswer, judge};
 use crate::engine::{Fleet, Rejection, Snapshot};
-use crate::model::{Label, printable};
+use crate::journal::ErrorLimit;
+use crate::model::Label;
 use crate::syntax::Span;
 
 /// A question with more targets than this waits behind its own kind only.
@@ -37,7 +40,11 @@ const YOUNG: Duration = Duration::from_secs(2);
 pub(super) struct Parameters {
     drained: Option<String>,
     up: Option<String>,
+    deployed: Option<String>,
     timeout: Option<Span>,
+    max_errors: Option<ErrorLimit>,
+    /// For how long the caller has been asking about this deploy.
+    waited: Option<Span>,
     #[serde(default)]
     must_exist: bool,
     /// Leave the peers out, as a peer does when it asks.
@@ -45,14 +52,33 @@ pub(super) struct Parameters {
     local: bool,
 }
 
+enum Subject {
+    Machine(Question),
+    Deploy(Poll),
+}
+
 impl Parameters {
-    fn question(&self) -> Result<Question, String> {
-        let (goal, targets) = match (&self.drained, &self.up) {
-            (Some(targets), None) => (Goal::Drained, targets),
-            (None, Some(targets)) => (Goal::Up, targets),
-            _ => return Err("give either drained=TARGET or up=TARGET".into()),
+    fn subject(&self) -> Result<Subject, String> {
+        let (goal, targets) = match (&self.drained, &self.up, &self.deployed) {
+            (None, None, Some(deployment)) => {
+                return Ok(Subject::Deploy(Poll {
+                    deployment: deployment.parse()?,
+                    limit: self.limit(),
+                    waited: self.waited.map_or(Duration::ZERO, |Span(waited)| waited),
+                    max_errors: self.max_errors,
+                    local: self.local,
+                }));
+            }
+            _ if self.max_errors.is_some() => return Err("max_errors goes with deployed=BACKEND alone".into()),
+            (Some(targets), None, None) => (Goal::Drained, targets),
+            (None, Some(targets), None) => (Goal::Up, targets),
+            _ => return Err("give either drained=TARGET or up=TARGET, or deployed=BACKEND".into()),
         };
-        Ok(Question { goal, targets: parse_targets(targets)?, must_exist: self.must_exist })
+        Ok(Subject::Machine(Question { goal, targets: parse_targets(targets)?, must_exist: self.must_exist }))
+    }
+
+    fn limit(&self) -> Duration {
+        self.timeout.map_or(Duration::MAX, |Span(limit)| limit)
     }
 }
 
@@ -60,6 +86,7 @@ impl Parameters {
 pub(super) struct Waits {
     handle: Handle,
     clients: Arc<Clients>,
+    records: Arc<Records>,
     looks: Looks,
     parking: Parking,
     peers: Asker,
@@ -73,9 +100,13 @@ pub(super) async fn route(
     Extension(client): Extension<Arc<Client>>,
     parameters: Result<Query<Parameters>, QueryRejection>,
 ) -> Response {
-    let parsed = parameters.map_err(|why| why.body_text()).and_then(|Query(it)| Ok((it.question()?, it)));
+    let parsed = parameters.map_err(|why| why.body_text()).and_then(|Query(it)| Ok((it.subject()?, it)));
     match parsed {
-        Ok((question, parameters)) => waits.poll(&client, &question, &parameters).await.into_response(),
+        Ok((Subject::Machine(question), it)) => waits.poll(&client, &question, &it).await.into_response(),
+        Ok((Subject::Deploy(poll), _)) => {
+            let Waits { handle, looks, large_questions: budget, peers, records, .. } = &*waits;
+            Verdicts { handle, looks, budget, peers, records }.poll(&client, &poll).await.into_response()
+        }
         Err(why) => error(StatusCode::BAD_REQUEST, why),
     }
 }
@@ -83,6 +114,7 @@ pub(super) async fn route(
 impl Waits {
     pub fn start(handle: Handle, clients: Arc<Clients>) -> Arc<Self> {
         Arc::new(Self {
+            records: Records::new(handle.clone()),
             looks: Looks::start(handle.clone()),
             parking: Parking::start(handle.clone()),
             peers: Asker::new(clients.limits.peer_questions),
@@ -101,7 +133,7 @@ impl Waits {
         parameters: &Parameters,
     ) -> Result<Response, Rejection> {
         let began = Instant::now();
-        let limit = parameters.timeout.map_or(Duration::MAX, |Span(limit)| limit);
+        let limit = parameters.limit();
         // Without a place the question is still asked once, so a crowd keeps no yes from anybody.
         let place = client.begin_long_poll();
         let named = question.targets.iter().map(|target| target.backend.clone()).collect::<Option<_>>();
@@ -191,26 +223,20 @@ impl Waits {
     }
 
     async fn add_the_peers(&self, fleet: Arc<Fleet>, goal: Goal, verdict: &mut WaitAnswer) {
-        for peer in fleet.peers.iter().filter(|peer| peer.given_up) {
-            let name = &peer.name;
-            verdict.warnings.push(format!("peer {name} has been silent for longer than peer_timeout, and is left out"));
-        }
+        verdict.note_peers_left_out(&fleet);
         let counted: Vec<(Label, Option<String>)> =
             fleet.counted().map(|peer| (peer.name.clone(), peer.answer.as_ref().err().cloned())).collect();
         // The fleet holds every server of every peer, which no poll should keep alive.
         drop(fleet);
+        let question = [(goal.as_str(), comma_separated(&verdict.for_peers))];
         let asking = counted.iter().map(async |(name, fault)| match fault {
             // The name of a group that does not resolve is no address to ask.
             Some(fault) => Err(fault.clone()),
-            None => self.peers.ask(name, goal, &verdict.for_peers).await,
+            None => self.peers.ask(name, &question).await?.ok_or_else(|| "it refuses the question".into()),
         });
         let answers = join_all(asking).await;
         for ((name, _), theirs) in counted.iter().zip(answers) {
-            let theirs = theirs.unwrap_or_else(|why| WaitAnswer::not_yet(format!("cannot be asked: {why}")));
-            let named = |text: &String| printable(&format!("peer {name}: {text}"));
-            verdict.done &= theirs.done;
-            verdict.waiting_for.extend(theirs.waiting_for.iter().map(named));
-            verdict.warnings.extend(theirs.warnings.iter().map(named));
+            verdict.add_peer(name, theirs);
         }
     }
 }

@@ -15,7 +15,7 @@ use super::error::error;
 use super::handle::{Handle, Scope};
 pub use super::holders::Connection;
 use super::holders::{oldest_connections, out_of_reach};
-use super::judge::{Goal, Question, judge, parse_targets};
+use super::judge::{Goal, Question, comma_separated, judge, parse_targets};
 use super::sharing::{LOOK_PATIENCE, Turnstile};
 use super::{peers, status};
 use crate::clock::now;
@@ -120,9 +120,10 @@ impl Inquirer {
         own.warnings.extend(verdict.warnings.into_iter().map(Label::from));
 
         let asked = snapshot.fleet.peers.iter().filter(|_| !local && !verdict.for_peers.is_empty());
+        let targets = comma_separated(&verdict.for_peers);
         let asking = asked.map(async |peer| {
             let answer = match &peer.answer {
-                Ok(_) => peers::ask_why(&peer.name, &verdict.for_peers).await,
+                Ok(_) => peers::ask_for(&peer.name, "why", &[("target", &targets), ("local", "true")]).await,
                 Err(fault) => Err(fault.clone()),
             };
             let error = answer.as_ref().err().map(|why| why.as_str().into());

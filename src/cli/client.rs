@@ -109,6 +109,10 @@ impl Agent {
             return Ok(document);
         }
         let code = reply.status;
+        if code == StatusCode::NOT_FOUND && reply.is_empty() {
+            let why = format!("{} does not have this command; if it is an agent, upgrade and restart it", self.name);
+            return Err(Trouble::Passing(why));
+        }
         let strange = || Trouble::Passing(format!("{} answers {code}, and not as an agent does", self.name));
         let why = reply.error().ok_or_else(strange)?;
         Err(match code {

@@ -3,12 +3,15 @@
 mod check;
 mod client;
 mod generate;
+mod history;
 mod init;
 mod install_self;
 mod logging;
 mod order;
 mod output;
 mod plan;
+mod receipt;
+mod report;
 mod setup;
 mod status;
 mod wait;
@@ -56,8 +59,12 @@ enum Command {
     Status(status::Show),
     /// Show all that holds a server, on every replica, and how to end its drain sooner
     Why(why::Ask),
-    /// Block until a server may be stopped, or until it is UP
+    /// Block until a server may be stopped, until it is UP, or until a deploy is over
     Wait(wait::Wait),
+    /// Show the receipt of a deploy: what it cost, counted from real traffic
+    Report(report::Report),
+    /// Show what has happened, who ordered it, and why
+    History(history::Recall),
     /// Take a server out, if the floor can spare it
     Drain(order::Drain),
     /// Bring back a server that a person took out
@@ -67,9 +74,9 @@ enum Command {
     /// Let changes go on
     Resume(order::AnyBackend),
     /// Let a backend's next version take over now
-    Promote(order::OneBackend),
+    Promote(order::Promote),
     /// Go back to a backend's old version, and keep the new one out
-    Rollback(order::OneBackend),
+    Rollback(order::Rollback),
     /// Make the agent read its config again
     Reload(order::Common),
     /// Copy this binary into a folder, for an image that has no shell
@@ -115,12 +122,14 @@ async fn execute(command: Command, config: Option<&std::path::Path>) -> Result<(
         Command::Status(show) => show.run(config).await,
         Command::Why(ask) => ask.run(config).await,
         Command::Wait(wait) => wait.run(config).await,
+        Command::Report(report) => report.run(config).await,
+        Command::History(recall) => recall.run(config).await,
         Command::Drain(drain) => drain.run(config).await,
         Command::Undrain(undrain) => undrain.run(config).await,
         Command::Pause(it) => it.common.run(config, OrderBody::Pause { backend: it.backend }, None).await,
         Command::Resume(it) => it.common.run(config, OrderBody::Resume { backend: it.backend }, None).await,
-        Command::Promote(it) => it.common.run(config, OrderBody::Promote { backend: it.backend }, None).await,
-        Command::Rollback(it) => it.common.run(config, OrderBody::Rollback { backend: it.backend }, None).await,
+        Command::Promote(promote) => promote.run(config).await,
+        Command::Rollback(rollback) => rollback.run(config).await,
         Command::Reload(common) => common.run(config, OrderBody::Reload, None).await,
         Command::InstallSelf(install) => install.run(),
     }

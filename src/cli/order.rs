@@ -6,21 +6,21 @@ use clap::Args;
 
 use super::client::{Local, Trouble};
 use super::output::{Failure, note};
-use super::wait::{self, Progress, TARGET_HELP};
+use super::wait::{self, Awaited, Progress, TARGET_HELP};
 use crate::api::{Goal, OrderBody, OrderRequest, Question, WaitAnswer};
 use crate::engine::{Outcome, Target};
 use crate::model::{BackendName, Remark};
 use crate::syntax::Span;
 
 const TERMS_PASSED_OVER: &str = "the running agent is of an earlier release, and has taken the order without its \
-    reason, deadline or window; restart the agent, and give the order again";
+    reason, deadline, window or --now; restart the agent, and give the order again";
 
 #[derive(Debug, Args)]
 pub(super) struct Common {
     /// Give up after this long, with exit status 3
     #[arg(long, value_name = "TIME")]
     timeout: Option<Span>,
-    /// Say why, for the status and the log
+    /// Say why, for the status, the history and the log
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
     /// Print the outcome as JSON
@@ -75,11 +75,25 @@ pub(super) struct AnyBackend {
 }
 
 #[derive(Debug, Args)]
-pub(super) struct OneBackend {
+pub(super) struct Promote {
     /// The backend
-    pub backend: BackendName,
+    backend: BackendName,
+    /// End only the canary's present step or pause
+    #[arg(long)]
+    step: bool,
     #[command(flatten)]
-    pub common: Common,
+    common: Common,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Rollback {
+    /// The backend
+    backend: BackendName,
+    /// Move its sticky clients back at once, which ends their sessions
+    #[arg(long)]
+    now: bool,
+    #[command(flatten)]
+    common: Common,
 }
 
 fn texts(targets: &[Target]) -> Vec<String> {
@@ -109,6 +123,19 @@ impl Undrain {
         self.common
             .run(config, order, self.wait.then_some(Question { goal: Goal::Up, targets, must_exist: false }))
             .await
+    }
+}
+
+impl Promote {
+    pub async fn run(self, config: Option<&Path>) -> Result<(), Failure> {
+        let Self { backend, step, common } = self;
+        common.run(config, if step { OrderBody::Step { backend } } else { OrderBody::Promote { backend } }, None).await
+    }
+}
+
+impl Rollback {
+    pub async fn run(self, config: Option<&Path>) -> Result<(), Failure> {
+        self.common.run(config, OrderBody::Rollback { backend: self.backend, now: self.now }, None).await
     }
 }
 
@@ -142,7 +169,7 @@ impl Common {
             }
             let mut verdict = WaitAnswer { done: true, ..WaitAnswer::default() };
             if let Some(question) = &then {
-                verdict = wait::until(&agents, question, &mut progress).await?;
+                verdict = wait::until(&agents, &Awaited::Machine(question), &mut progress).await?;
                 message = format!("{} is {}", texts(&question.targets).join(", "), question.goal.as_str());
             }
             verdict.warnings.extend(outcome.warnings);

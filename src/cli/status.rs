@@ -141,6 +141,7 @@ pub(super) fn heading<S>(backend: &Backend<S>) -> String {
 
 fn rollout(rollout: &Rollout) -> Vec<String> {
     let mut first = format!("rollout: {} is live", rollout.live);
+    first.push_str(if rollout.unverified { " (unverified: it has had too few requests)" } else { "" });
     let _ = match (&rollout.rolled_back, &rollout.new, rollout.step, rollout.share.zip(rollout.actual_share)) {
         (Some(version), ..) => write!(
             first,

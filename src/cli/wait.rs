@@ -9,8 +9,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::client::{Agent, Local, Trouble};
 use super::output::{Failure, note, say, say_json};
-use crate::api::{Goal, Question, WaitAnswer};
+use super::receipt;
+use crate::api::{Deployment, Goal, Question, WaitAnswer, comma_separated};
 use crate::engine::{Machine, Target};
+use crate::journal::{ErrorLimit, Receipt, add_replica};
 use crate::model::{format_duration, printable};
 use crate::syntax::Span;
 
@@ -29,11 +31,17 @@ pub(super) struct Wait {
     /// Until the server is proven, and serving or on standby
     #[arg(long, value_name = "TARGET", group = "goal")]
     up: Option<Target>,
+    /// Until every listed server serves and every leaving one is drained; exit status 1 after a rollback
+    #[arg(long, value_name = "BACKEND[@VERSION]", group = "goal")]
+    deployed: Option<Deployment>,
+    /// With --deployed, exit with status 1 if the deploy had more errors than this number, or than this share of its requests
+    #[arg(long, value_name = "N[%]", conflicts_with_all = ["drained", "up"])]
+    max_errors: Option<ErrorLimit>,
     /// Give up after this long, with exit status 3 [default: never]
     #[arg(long, value_name = "TIME")]
     timeout: Option<Span>,
     /// Fail on an address that neither HAProxy nor the source knows
-    #[arg(long)]
+    #[arg(long, conflicts_with = "deployed")]
     must_exist: bool,
     /// Ask the agent at this URL, in place of a config; repeat it to wait for several
     #[arg(long, value_name = "URL")]
@@ -50,22 +58,57 @@ pub(super) const TARGET_HELP: &str = "A TARGET is an address with or without its
 
 impl Wait {
     pub async fn run(self, config: Option<&Path>) -> Result<(), Failure> {
-        let (goal, target) = match (&self.drained, &self.up) {
-            (Some(target), _) => (Goal::Drained, target),
-            (None, Some(target)) => (Goal::Up, target),
-            (None, None) => return Err(Failure::Usage("give --drained TARGET or --up TARGET".into())),
+        let (goal, target) = match (&self.drained, &self.up, &self.deployed) {
+            (Some(target), ..) => (Goal::Drained, target),
+            (_, Some(target), _) => (Goal::Up, target),
+            (.., Some(deployment)) => return self.for_deploy(deployment, config).await,
+            (None, None, None) => return Err(Failure::Usage("give --drained, --up or --deployed".into())),
         };
         let mut progress = Progress::new(self.timeout);
         let waiting = async {
             let question = Question { goal, targets: expand(target)?, must_exist: self.must_exist };
-            let mut agents: Vec<Agent> = self.agent.iter().map(|url| Agent::at(url)).collect::<Result<_, _>>()?;
-            if agents.is_empty() {
-                agents.push(self.local.agent(config)?);
-            }
-            until(&agents, &question, &mut progress).await
+            until(&self.agents(config)?, &Awaited::Machine(&question), &mut progress).await
         };
         let outcome = waiting.await;
         progress.finish(outcome, &format!("{target} is {}", goal.as_str()), None, self.json)
+    }
+
+    async fn for_deploy(&self, deployment: &Deployment, config: Option<&Path>) -> Result<(), Failure> {
+        let mut progress = Progress::new(self.timeout);
+        let waiting = async { until(&self.agents(config)?, &Awaited::Deploy(deployment), &mut progress).await };
+        let mut outcome = waiting.await;
+        if let (Ok(answer), Some(limit)) = (&mut outcome, self.max_errors) {
+            answer.hold_to(limit);
+        }
+        progress.finish(outcome, &format!("{deployment} is deployed"), None, self.json)
+    }
+
+    fn agents(&self, config: Option<&Path>) -> Result<Vec<Agent>, Failure> {
+        match self.agent.as_slice() {
+            [] => Ok(vec![self.local.agent(config)?]),
+            urls => urls.iter().map(|url| Agent::at(url)).collect(),
+        }
+    }
+}
+
+pub(super) enum Awaited<'a> {
+    Machine(&'a Question),
+    Deploy(&'a Deployment),
+}
+
+impl Awaited<'_> {
+    fn query(&self, agents: usize, waited: Duration) -> Vec<(&'static str, String)> {
+        match self {
+            Self::Machine(Question { goal, targets, must_exist }) => {
+                vec![(goal.as_str(), comma_separated(targets)), ("must_exist", must_exist.to_string())]
+            }
+            // The receipts of several agents are summed here, so none may hold its peers' as well.
+            Self::Deploy(deployment) => vec![
+                ("deployed", deployment.to_string()),
+                ("waited", format!("{}ms", waited.as_millis())),
+                ("local", (agents > 1).to_string()),
+            ],
+        }
     }
 }
 
@@ -100,24 +143,22 @@ pub(super) fn expand(target: &Target) -> Result<Vec<Target>, Failure> {
         .collect())
 }
 
-/// Returns once every agent says yes in the same round.
+/// Returns once every agent says yes in the same round, or one says that a deploy has failed.
 pub(super) async fn until(
     agents: &[Agent],
-    question: &Question,
+    awaited: &Awaited<'_>,
     progress: &mut Progress,
 ) -> Result<WaitAnswer, Failure> {
-    let targets = question.targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
     // The first round is short, so that the reason for a wait shows at once.
     let mut poll = Duration::ZERO;
     loop {
         let (began, length) = (Instant::now(), format!("{}ms", poll.min(progress.left()).as_millis()));
-        let query = [
-            (question.goal.as_str(), targets.as_str()),
-            ("timeout", &length),
-            ("must_exist", &question.must_exist.to_string()),
-        ];
+        let question = awaited.query(agents.len(), progress.began.elapsed());
+        let question = question.iter().map(|(key, value)| (*key, value.as_str()));
+        let query: Vec<(&str, &str)> = question.chain([("timeout", length.as_str())]).collect();
         let asking = agents.iter().map(|agent| progress.within(agent, agent.get::<WaitAnswer>("/v1/wait", &query)));
         let mut all = WaitAnswer { done: true, ..WaitAnswer::default() };
+        let mut receipts: Vec<(&Agent, Option<Box<Receipt>>)> = Vec::new();
         for (agent, answer) in agents.iter().zip(join_all(asking).await) {
             let named = |text: String| {
                 if agents.len() > 1 && !text.contains(&agent.name) { format!("{}: {text}", agent.name) } else { text }
@@ -128,18 +169,30 @@ pub(super) async fn until(
                 Err(Trouble::Final(failure)) => return Err(failure),
             };
             all.done &= verdict.done;
+            all.error = all.error.or(verdict.error.map(named));
+            receipts.push((agent, verdict.receipt));
             all.waiting_for.extend(verdict.waiting_for.into_iter().map(named));
             all.notes.extend(verdict.notes.into_iter().map(named));
             all.warnings.extend(verdict.warnings.into_iter().map(named));
         }
-        if all.done {
-            return Ok(all);
+        if all.done || all.error.is_some() {
+            return Ok(WaitAnswer { receipt: summed(receipts), ..all });
         }
         progress.waiting_for(all.waiting_for)?;
         if !std::mem::replace(&mut poll, POLL).is_zero() {
             sleep(RETRY.saturating_sub(began.elapsed())).await;
         }
     }
+}
+
+fn summed(mut receipts: Vec<(&Agent, Option<Box<Receipt>>)>) -> Option<Box<Receipt>> {
+    let (_, first) = receipts.remove(receipts.iter().position(|(_, receipt)| receipt.is_some())?);
+    let mut sum = first?;
+    for (agent, receipt) in receipts {
+        let theirs = receipt.map(|receipt| vec![*receipt]).ok_or_else(|| "it has given no receipt".into());
+        add_replica(std::slice::from_mut(&mut *sum), &agent.name, theirs);
+    }
+    Some(sum)
 }
 
 /// The deadline of a command, and what it is waiting for meanwhile.
@@ -202,7 +255,7 @@ impl Progress {
         if self.on_terminal && !self.waiting_for.is_empty() {
             let _ = write!(std::io::stderr(), "\r\x1b[K");
         }
-        let failure = outcome.as_ref().err().cloned();
+        let failure = outcome.as_ref().map_or_else(|why| Some(why.clone()), |it| it.error.clone().map(Failure::Failed));
         let verdict = outcome.unwrap_or(WaitAnswer { waiting_for: self.waiting_for, ..WaitAnswer::default() });
         if json {
             let mut document = serde_json::json!(verdict);
@@ -212,10 +265,13 @@ impl Progress {
                 document["changed"] = changed.into();
             }
             say_json(&document);
-        } else if failure.is_none() {
+        } else {
+            verdict.receipt.iter().for_each(|it| say(&format!("{}\n", receipt::render(it))));
             verdict.notes.iter().for_each(|text| note(&format!("note: {text}")));
             verdict.warnings.iter().for_each(|text| note(&format!("warning: {text}")));
-            say(&printable(message));
+            if failure.is_none() {
+                say(&printable(message));
+            }
         }
         failure.map_or(Ok(()), Err)
     }

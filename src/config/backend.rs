@@ -113,6 +113,9 @@ impl BackendConfig {
                 verify_for: span(key!(rollout.verify_for), usual.rollout.verify_for),
                 max_error_rate: key!(rollout.max_error_rate).map_or(usual.rollout.max_error_rate, |rate| rate.0),
                 min_requests: key!(rollout.min_requests).unwrap_or(usual.rollout.min_requests),
+                require_requests: key!(rollout.require_requests).unwrap_or(usual.rollout.require_requests),
+                max_latency_ratio: key!(rollout.max_latency_ratio).map(|ratio| ratio.0),
+                keep_sessions: key!(rollout.keep_sessions).unwrap_or(usual.rollout.keep_sessions),
             },
         };
         let table = Self { pattern, source, source_key, options, backend_file, policy };

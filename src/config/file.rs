@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::values::{Capacity, Listen, Parsed, PeerAddress, Share, Steps};
+use super::values::{Capacity, Listen, Parsed, PeerAddress, Ratio, Share, Steps};
 use crate::haproxy::{ServerOptions, Socket};
 use crate::model::{CheckMeans, DrainChecks, Mode, Strategy};
 use crate::source::SourceConfig;
@@ -106,7 +106,8 @@ pub(super) struct BackendKeys {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct RolloutKeys {
-    /// A canary's share of new clients at each step, in percent. Default: [5, 25, 50]
+    /// A canary's share of new clients at each step, in percent; "pause" waits for `promote --step`.
+    /// Default: [5, 25, 50]
     pub steps: Option<Steps>,
     /// How long each step lasts. Default: 1m
     pub step_time: Option<Span>,
@@ -114,8 +115,15 @@ pub(super) struct RolloutKeys {
     pub verify_for: Option<Span>,
     /// By how much the new version's share of failed requests may exceed the old one's. Default: 5%
     pub max_error_rate: Option<Share>,
-    /// How many requests the new version has to have had before it is judged. Default: 100
+    /// How many requests the new version has to have had to be judged within a step, and to count as verified.
+    /// Default: 100
     pub min_requests: Option<u64>,
+    /// Wait for `min_requests` at the last step, and before the old version is let go. Default: false
+    pub require_requests: Option<bool>,
+    /// Roll back a version whose mean response time is over this many times the old one's. Default: off
+    pub max_latency_ratio: Option<Ratio>,
+    /// After an automatic rollback, let sticky clients stay on the version until their sessions end. Default: false
+    pub keep_sessions: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

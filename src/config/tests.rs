@@ -16,7 +16,10 @@ fn a_backend_takes_each_key_that_it_lacks_from_the_defaults() {
     let policy = &config.tables[0].policy;
     assert_eq!(config.socket, Socket::Unix("/etc/dw/admin.sock".into()));
     assert_eq!((policy.min_capacity, policy.dead_after.as_secs()), (MinCapacity::Servers(2), 4));
-    assert_eq!((policy.rollout.steps.as_slice(), policy.rollout.step_time.as_secs()), (&[10][..], 5));
+    assert_eq!(
+        (policy.rollout.steps.as_slice(), policy.rollout.step_time.as_secs()),
+        (&[crate::model::CanaryStep::Share(10)][..], 5)
+    );
 }
 
 #[test]
@@ -40,6 +43,9 @@ fn a_mistake_names_its_line_and_its_cure() {
         ("[backend.web]\nmin_capacity = 0.5", "line 2: found the number 0.5; write a share in quotes"),
         ("[backend.web]\ndrain_timeout = 30", "line 2: found the number 30; write a length of time in quotes"),
         ("[backend.web]\nrollout.steps = [50, 5]", "line 2: steps are rising"),
+        ("[backend.web]\nrollout.steps = [50, 'pause', 5]", "line 2: steps are rising"),
+        ("[backend.web]\nrollout.steps = [5, 'wait']", "line 2: a step is a percentage"),
+        ("[backend.web]\nrollout.max_latency_ratio = 1", "line 2: a ratio is a number above 1"),
         ("[backend.web]\nserver_options = 'check; quit'", "line 2: `;` cannot be passed on"),
         ("\n[backend.'a;b']", "line 2: [backend.a;b]: `a;b` is not a backend's name"),
         ("[backend.web]\nservers = 'slots'", "line 1: [backend.web]: without a `source`"),

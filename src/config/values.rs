@@ -8,7 +8,7 @@ use std::str::FromStr;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de};
 
-use crate::model::{MinCapacity, Percent};
+use crate::model::{CanaryStep, MinCapacity, Percent};
 use crate::syntax::excerpt;
 
 /// A string that `T` parses.
@@ -132,19 +132,52 @@ impl JsonSchema for Capacity {
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(try_from = "Vec<i64>")]
+#[serde(try_from = "Vec<Step>")]
 #[schemars(inline)]
-pub(super) struct Steps(pub Vec<u8>);
+pub(super) struct Steps(#[schemars(with = "Vec<Step>")] pub Vec<CanaryStep>);
 
-impl TryFrom<Vec<i64>> for Steps {
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "a step is a percentage without quotes, or \"pause\"")]
+#[schemars(inline)]
+enum Step {
+    Share(i64),
+    Word(Word),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline)]
+enum Word {
+    Pause,
+}
+
+impl TryFrom<Vec<Step>> for Steps {
     type Error = &'static str;
 
-    fn try_from(mut steps: Vec<i64>) -> Result<Self, &'static str> {
+    fn try_from(mut steps: Vec<Step>) -> Result<Self, &'static str> {
         // The last step is always 100, whether it is written or not.
-        steps.pop_if(|last| *last == 100);
-        let shares: Option<Vec<u8>> =
-            steps.iter().map(|step| u8::try_from(*step).ok().filter(|step| (1..100).contains(step))).collect();
-        let rising = shares.filter(|shares| !shares.is_empty() && shares.is_sorted_by(|a, b| a < b));
-        rising.map(Self).ok_or("steps are rising percentages from 1 to 99, such as [5, 25, 50]")
+        steps.pop_if(|last| matches!(last, Step::Share(100)));
+        let checked = steps.into_iter().map(|step| match step {
+            Step::Share(share) => u8::try_from(share).ok().filter(|it| (1..100).contains(it)).map(CanaryStep::Share),
+            Step::Word(Word::Pause) => Some(CanaryStep::Pause),
+        });
+        let rises = |steps: &Vec<CanaryStep>| {
+            !steps.is_empty() && steps.iter().filter_map(CanaryStep::share).is_sorted_by(|a, b| a < b)
+        };
+        let steps = checked.collect::<Option<Vec<CanaryStep>>>().filter(rises);
+        steps.map(Self).ok_or("steps are rising percentages from 1 to 99, such as [5, 25, 50] or [5, \"pause\", 50]")
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "f64")]
+#[schemars(inline)]
+pub(super) struct Ratio(pub f64);
+
+impl TryFrom<f64> for Ratio {
+    type Error = &'static str;
+
+    fn try_from(ratio: f64) -> Result<Self, &'static str> {
+        (ratio > 1.0 && ratio.is_finite()).then_some(Self(ratio)).ok_or("a ratio is a number above 1, such as 1.5")
     }
 }

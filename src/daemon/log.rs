@@ -12,15 +12,13 @@ pub fn write(event: &Event) {
         Event::Connected { version, pid } => info!(%version, pid, "connected to HAProxy"),
         Event::Reloaded { version, pid } => info!(%version, pid, "HAProxy has been reloaded or restarted"),
         Event::FaultBegan(_, what) => error!("{what}"),
-        Event::FaultEnded(Fault::OldWorkers) => info!("old workers can be asked again"),
-        Event::FaultEnded(Fault::State) => info!("the state is being saved again"),
-        Event::FaultEnded(Fault::ReloadFiles) => info!("the files for a reload are current again"),
-        Event::Ordered(what, given) => {
+        Event::Ordered { what, given, .. } => {
             info!(by = given.by.as_str(), reason = given.reason.as_ref().map(|it| it.as_str()), "by command: {what}");
         }
         Event::Backend(backend, event) => of_backend(backend, event),
         // `Connected` tells of the first, and a fault that lasts of the second.
         Event::FaultEnded(Fault::Socket) | Event::PassFailed => {}
+        Event::FaultEnded(fault) => info!("{}", fault.relief()),
     }
 }
 
@@ -51,7 +49,10 @@ fn of_backend(backend: &BackendName, event: &BackendEvent) {
             of_server(backend, server, from.as_str(), "removed", &reason);
         }
         BackendEvent::Rollout(event) => of_rollout(backend, event),
-        BackendEvent::StepRefused { is_first_try: false, .. } | BackendEvent::Dropped | BackendEvent::Reacted(_) => {}
+        BackendEvent::StepRefused { is_first_try: false, .. }
+        | BackendEvent::Dropped
+        | BackendEvent::Reacted(_)
+        | BackendEvent::Sighted(_) => {}
     }
 }
 
@@ -65,12 +66,8 @@ fn of_server(backend: &BackendName, server: &Subject, from: &str, to: &str, reas
 
 fn of_rollout(backend: &BackendName, event: &RolloutEvent) {
     match event {
-        RolloutEvent::Began { version, live } => info!(%backend, "{version} is the next version after {live}"),
-        RolloutEvent::Shifted { version, share } => info!(%backend, "{version} takes {share}% of new clients"),
-        RolloutEvent::Promoted { version, why } => info!(%backend, reason = %why, "{version} is promoted"),
-        RolloutEvent::RolledBack { version, live, why } => {
-            warn!(%backend, reason = %why, "{version} is rolled back, and {live} is live");
-        }
-        RolloutEvent::Ended { live } => info!(%backend, "the rollout is over, and {live} is live"),
+        RolloutEvent::Promoted { why, .. } => info!(%backend, reason = %why, "{event}"),
+        RolloutEvent::RolledBack { why, .. } => warn!(%backend, reason = %why, "{event}"),
+        _ => info!(%backend, "{event}"),
     }
 }

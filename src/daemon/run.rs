@@ -21,7 +21,8 @@ use super::tasks::sources::Sources;
 use crate::api::{self, Handle, Metrics, Request, Reread};
 use crate::clock::{self, now};
 use crate::config::Config;
-use crate::engine::{Engine, Outcome, Snapshot};
+use crate::engine::{Engine, Event, Outcome, Snapshot};
+use crate::journal::Journal;
 
 /// How long a pass may go on after SIGTERM. Cutting one short is as safe as a crash, but finishing it is tidier.
 const LAST_PASS: Duration = Duration::from_secs(1);
@@ -41,6 +42,7 @@ pub async fn run(config: Config, reread: Reread) -> Result<(), String> {
     let listeners = api::Listeners::bind(&config)?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), state_dir = %config.state_dir.display(), "started");
     let metrics: Arc<Metrics> = Arc::default();
+    let journal = Journal::start(config.state_dir.clone()).map_err(failed)?;
     let mut engine = Engine::new(config.clone(), saved, now());
     let snapshots = watch::Sender::new(Arc::new(engine.snapshot(now())));
     let (requests, inbox) = mpsc::channel(4096);
@@ -50,6 +52,7 @@ pub async fn run(config: Config, reread: Reread) -> Result<(), String> {
         tickets: Arc::default(),
         reread: Arc::new(Mutex::new(reread)),
         metrics: metrics.clone(),
+        journal: journal.clone(),
         instance: fastrand::u64(..),
     };
     let _serving = listeners.serve(&handle).map_err(failed)?;
@@ -65,6 +68,7 @@ pub async fn run(config: Config, reread: Reread) -> Result<(), String> {
         instance: handle.instance,
         engine,
         metrics,
+        journal,
         probes,
         outcomes,
         inbox,
@@ -79,7 +83,7 @@ pub async fn run(config: Config, reread: Reread) -> Result<(), String> {
                 _ = interrupt.recv() => break,
                 _ = hangup.recv() => drop(tokio::spawn({
                     let handle = handle.clone();
-                    async move { handle.reload().await }
+                    async move { handle.reload(None).await }
                 })),
             }
         }
@@ -92,6 +96,7 @@ pub async fn run(config: Config, reread: Reread) -> Result<(), String> {
     }
     agent.tell_events();
     agent.systemd.stopping();
+    agent.journal.close().await;
     tracing::info!("stopped, and HAProxy is left as it is");
     Ok(())
 }
@@ -99,6 +104,7 @@ pub async fn run(config: Config, reread: Reread) -> Result<(), String> {
 struct Agent {
     engine: Engine,
     metrics: Arc<Metrics>,
+    journal: Journal,
     io: SystemIo,
     sources: Sources,
     probes: Probes,
@@ -128,9 +134,15 @@ impl Agent {
     }
 
     fn tell_events(&mut self) {
-        for event in self.engine.take_events() {
-            log::write(&event);
-            self.metrics.count(&event);
+        let events = self.engine.take_events();
+        for event in &events {
+            log::write(event);
+            self.metrics.count(event);
+        }
+        let has_connected = events.iter().any(|event| matches!(event, Event::Connected { .. }));
+        self.journal.tell(events);
+        if has_connected {
+            self.journal.keep_only(self.engine.backends.values().map(|backend| backend.name.clone()).collect());
         }
     }
 

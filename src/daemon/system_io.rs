@@ -8,7 +8,6 @@ use bytes::Bytes;
 use tokio::sync::Notify;
 
 use super::disk::cfg_reader::CfgReader;
-use super::disk::plain_file;
 use super::disk::reserve::write_with_reserve;
 use super::disk::state_dir::{StateDir, write_durably};
 use crate::clock::now;
@@ -16,6 +15,7 @@ use crate::config::Config;
 use crate::engine::Io;
 use crate::haproxy::{Command, Connection, Socket, SocketError};
 use crate::model::{Declarations, Time};
+use crate::plain_file;
 
 pub struct SystemIo {
     pub config: Arc<Config>,

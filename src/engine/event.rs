@@ -1,11 +1,12 @@
-//! What has happened. The engine only tells it; the log and the metrics are made from these.
+//! What has happened. The engine only tells it; the log, the metrics and the journal are made from these.
 
+use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::backend::notice::Notice;
-use crate::model::{Address, Attribution, BackendName, Label, Phase, ServerName};
-use crate::plan::{Reason, Step};
+use crate::model::{Address, Attribution, BackendName, Counters, Label, Phase, ServerName};
+use crate::plan::{Motion, Reason, Step};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
@@ -23,8 +24,14 @@ pub enum Event {
     /// A fault has begun, or has changed.
     FaultBegan(Fault, String),
     FaultEnded(Fault),
-    /// A person's command has changed something. This is what they were told.
-    Ordered(String, Attribution),
+    /// A person's command has changed something.
+    Ordered {
+        /// What they were told.
+        what: String,
+        given: Attribution,
+        /// Absent if it is for all.
+        backends: Option<Vec<BackendName>>,
+    },
     Backend(BackendName, BackendEvent),
 }
 
@@ -35,6 +42,18 @@ pub enum Fault {
     OldWorkers,
     State,
     ReloadFiles,
+}
+
+impl Fault {
+    /// What is said when it is over.
+    pub fn relief(self) -> &'static str {
+        match self {
+            Self::Socket => "HAProxy answers again",
+            Self::OldWorkers => "old workers can be asked again",
+            Self::State => "the state is being saved again",
+            Self::ReloadFiles => "the files for a reload are current again",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -75,6 +94,22 @@ pub enum BackendEvent {
         from: Phase,
     },
     Rollout(RolloutEvent),
+    Sighted(Box<Sighting>),
+}
+
+/// What a look has found, for the receipt of a deploy.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sighting {
+    pub generation: u64,
+    pub traffic: Option<Counters>,
+    pub motion: Motion,
+    /// A drain has begun before this look.
+    pub has_leavers: bool,
+    /// Each version that serves or is wanted, with how many of its servers take new clients.
+    pub versions: Vec<(Label, usize)>,
+    pub is_unverified: bool,
+    /// Those of a small backend, as it begins to move and as it comes to rest.
+    pub servers: Vec<(Subject, Phase)>,
 }
 
 /// The server that an event is about.
@@ -84,6 +119,7 @@ pub struct Subject {
     pub name: Option<ServerName>,
     pub address: Option<Address>,
     pub endpoint: Option<Label>,
+    pub version: Option<Label>,
 }
 
 /// A phase that is over.
@@ -104,6 +140,9 @@ pub enum RolloutEvent {
         version: Label,
         share: u8,
     },
+    Paused {
+        version: Label,
+    },
     Promoted {
         version: Label,
         why: Label,
@@ -116,6 +155,19 @@ pub enum RolloutEvent {
     Ended {
         live: Label,
     },
+}
+
+impl fmt::Display for RolloutEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Began { version, live } => write!(f, "{version} is the next version after {live}"),
+            Self::Shifted { version, share } => write!(f, "{version} takes {share}% of new clients"),
+            Self::Paused { version } => write!(f, "{version} waits for `drainward promote --step`"),
+            Self::Promoted { version, .. } => write!(f, "{version} is promoted"),
+            Self::RolledBack { version, live, .. } => write!(f, "{version} is rolled back, and {live} is live"),
+            Self::Ended { live } => write!(f, "the rollout is over, and {live} is live"),
+        }
+    }
 }
 
 /// The events that have yet to be taken, oldest first.

@@ -17,7 +17,7 @@ mod saved;
 mod state;
 mod view;
 
-pub use event::{BackendEvent, Event, Fault, RolloutEvent, Subject};
+pub use event::{BackendEvent, Event, Fault, RolloutEvent, Sighting, Subject};
 pub use io::Io;
 pub use old_workers::{Answer, OldWorkers, Question};
 pub use orders::{Drain, Order, Outcome};

@@ -21,7 +21,11 @@ pub enum Order {
     /// Pauses (true) or resumes one backend, or all.
     Pause(Option<BackendName>, bool),
     Promote(BackendName),
-    RollBack(BackendName),
+    EndStep(BackendName),
+    RollBack {
+        backend: BackendName,
+        moves_sessions: bool,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -64,9 +68,12 @@ impl Engine {
             _ if !snapshot.is_connected() => return Err(Rejection::NotNow(snapshot.socket_error.unwrap_or_default())),
             Order::Drain(drain) => self.drain(&snapshot, drain, &given, now)?,
             Order::Undrain { targets } => self.undrain(&snapshot, targets, now)?,
-            Order::Promote(backend) => self.steer(backend, &snapshot, &mut warnings, |memory| memory.promote(now))?,
-            Order::RollBack(backend) => {
-                self.steer(backend, &snapshot, &mut warnings, |memory| memory.roll_back(now))?
+            Order::Promote(backend) => self.steer(backend, &snapshot, &mut warnings, |it| it.memory.promote(now))?,
+            Order::EndStep(backend) => {
+                self.steer(backend, &snapshot, &mut warnings, |it| it.memory.end_step(&it.config.policy.rollout, now))?
+            }
+            Order::RollBack { backend, moves_sessions } => {
+                self.steer(backend, &snapshot, &mut warnings, |it| it.memory.roll_back(*moves_sessions, now))?
             }
         };
         // A pause that stands already can be given its reason afterwards.
@@ -85,9 +92,13 @@ impl Engine {
             let last = LastOrder { outcome: message.as_str().into(), given: given.clone(), at: now };
             backend.memory.state.last_order = Some(Box::new(last));
         }
-        let (changed, by) = (!changed.is_empty(), Some(given.by.clone()));
+        for name in &changed {
+            self.backends.get_mut(name).into_iter().for_each(|mut backend| backend.counted_at = None);
+        }
+        let (backends, changed, by) = (changed.clone(), !changed.is_empty(), Some(given.by.clone()));
         if changed {
-            self.events.push(Event::Ordered(message.clone(), given));
+            let backends = Some(backends).filter(|_| !matches!(order, Order::Pause(None, _)));
+            self.events.push(Event::Ordered { what: message.clone(), given, backends });
         }
         for backend in self.backends.values() {
             self.store.note_backend(backend.current());
@@ -168,15 +179,14 @@ impl Engine {
         backend: &BackendName,
         snapshot: &Snapshot,
         warnings: &mut Vec<String>,
-        decide: impl FnOnce(&mut Memory) -> Result<Steering, String>,
+        decide: impl FnOnce(&mut ManagedBackend) -> Result<Steering, String>,
     ) -> Result<String, Rejection> {
         snapshot.require(backend)?;
         let Some(mut managed) = self.backends.get_mut(backend).filter(|managed| !managed.memory.state.paused) else {
             return Err(paused(backend));
         };
         let said = |text: String| format!("{backend}: {text}");
-        let Steering { message, released } =
-            decide(&mut managed.memory).map_err(|why| Rejection::Impossible(said(why)))?;
+        let Steering { message, released } = decide(&mut managed).map_err(|why| Rejection::Impossible(said(why)))?;
         let servers = managed.report.iter().flat_map(|report| &report.servers);
         let names: Vec<String> =
             servers.filter(|it| released.contains(&it.record)).map(|it| it.shown_in(backend)).collect();

@@ -6,7 +6,7 @@ use foldhash::fast::RandomState;
 
 use super::command::TableName;
 use super::{Command, ServerOptions, ServerPath, StatRow, Version};
-use crate::model::{Address, Backend, BackendName, Destination, Label, Load, Server, ServerName};
+use crate::model::{Address, Backend, BackendName, Counters, Destination, Label, Load, Server, ServerName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct ServerTraits {
@@ -39,21 +39,37 @@ pub struct Catalog {
     trackers: BTreeMap<ServerPath, Vec<ServerPath>>,
 }
 
-/// What some rows of `show stat` say of each server's own load.
+/// What some rows of `show stat` say of each server's own load, and of each backend's traffic.
 #[derive(Debug, Default)]
-pub struct Loads(BTreeMap<BackendName, HashMap<ServerName, Load, RandomState>>);
+pub struct Loads {
+    servers: BTreeMap<BackendName, HashMap<ServerName, Load, RandomState>>,
+    backends: BTreeMap<BackendName, Counters>,
+}
 
 impl Loads {
     pub fn add(&mut self, row: StatRow) {
         let StatRow { backend, server, connections, counters, verified, throttle, seconds_since_request, .. } = row;
-        let activity = counters.requests;
-        let load =
-            Load { connections, activity, seconds_since_request, counters, verified, throttle, ..Load::default() };
-        self.0.entry(backend).or_default().extend(server.map(|server| (server, load)));
+        let Some(server) = server else {
+            self.backends.insert(backend, counters);
+            return;
+        };
+        let load = Load {
+            connections,
+            own_connections: connections.saturating_sub(row.queued).try_into().unwrap_or(u32::MAX),
+            activity: counters.requests,
+            seconds_since_request,
+            counters,
+            unanswered: row.unanswered,
+            response_millis: row.response_millis,
+            verified,
+            throttle,
+            ..Load::default()
+        };
+        self.servers.entry(backend).or_default().insert(server, load);
     }
 
     fn of(&self, backend: &BackendName, server: &ServerName) -> Option<Load> {
-        self.0.get(backend)?.get(server).copied()
+        self.servers.get(backend)?.get(server).copied()
     }
 }
 
@@ -234,7 +250,7 @@ impl Catalog {
         }
         let unknown = ProxyTraits::default();
         let proxy = self.backends.get(name).unwrap_or(&unknown);
-        if loads.0.contains_key(name) {
+        if loads.servers.contains_key(name) {
             servers.iter_mut().for_each(|server| server.load = self.load(name, server, loads));
         }
         // `stick on … table other` cannot be seen from the socket.
@@ -253,6 +269,7 @@ impl Catalog {
             sticky,
             can_add_servers: version.can_add_servers(),
             check_switch_resets_health: version.release >= (3, 1),
+            traffic: loads.backends.get(name).copied(),
             ..Backend::default()
         }
     }

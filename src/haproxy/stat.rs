@@ -7,7 +7,7 @@ use super::table::{Rows, count, text, value};
 use super::{ParseError, ServerPath};
 use crate::model::{Address, BackendName, Counters, Destination, Label, ServerName, SpotCheck};
 
-const COLUMNS: [&str; 25] = [
+const COLUMNS: [&str; 27] = [
     "pxname",
     "svname",
     "type",
@@ -33,6 +33,8 @@ const COLUMNS: [&str; 25] = [
     "lastsess",
     "weight",
     "throttle",
+    "rtime",
+    "srv_abrt",
 ];
 const REQUIRED: usize = 16;
 
@@ -54,6 +56,8 @@ pub struct StatRow {
     pub in_maint: bool,
     pub throttle: Option<u8>,
     pub counters: Counters,
+    pub unanswered: u64,
+    pub response_millis: u32,
     pub verified: bool,
     pub backup: bool,
     pub tracks: Option<ServerPath>,
@@ -114,7 +118,10 @@ fn stat_row(row: [&str; COLUMNS.len()]) -> Result<Option<StatRow>, ParseError> {
         backup,
         tracked,
         check,
-        errors @ ..,
+        unconnected,
+        broken,
+        redispatched,
+        answered_5xx,
         address,
         cookie,
         mode,
@@ -124,6 +131,8 @@ fn stat_row(row: [&str; COLUMNS.len()]) -> Result<Option<StatRow>, ParseError> {
         last_request,
         weight,
         throttle,
+        response_millis,
+        aborted,
     ] = row;
     // HAProxy's own proxies have names such as `<HTTPCLIENT>`, which no config can give.
     let (Ok(backend), "1" | "2") = (backend.parse::<BackendName>(), kind) else { return Ok(None) };
@@ -134,6 +143,12 @@ fn stat_row(row: [&str; COLUMNS.len()]) -> Result<Option<StatRow>, ParseError> {
     // `UP 1/3` has not passed a check since it left `maint`. `* ` marks a check under way, after the last outcome.
     let fully_up = matches!(status, "UP" | "DRAIN" | "NOLB" | "DRAIN (agent)");
     let passed = matches!(check.trim_start_matches("* "), "L4OK" | "L6OK" | "L7OK" | "L7OKC" | "PROCOK");
+    // A server is to blame even for what a redispatch hid. A backend's row stands for what its clients got.
+    let errors: &[&str] = match (&server, mode) {
+        (Some(_), _) => &[unconnected, broken, redispatched, answered_5xx],
+        (None, "tcp") => &[unconnected, aborted],
+        (None, _) => &[answered_5xx, aborted],
+    };
     let label = |text: &str| (!text.is_empty()).then(|| Label::from(text));
     Ok(Some(StatRow {
         backend_id: self::id(backend_id)?,
@@ -149,10 +164,10 @@ fn stat_row(row: [&str; COLUMNS.len()]) -> Result<Option<StatRow>, ParseError> {
         connections: count(queued)?.saturating_add(count(open)?),
         counters: Counters {
             requests: count(total)?,
-            errors: errors
-                .into_iter()
-                .try_fold(0u64, |sum, field| count(field).map(|more| sum.saturating_add(more)))?,
+            errors: errors.iter().try_fold(0u64, |sum, field| count(field).map(|more| sum.saturating_add(more)))?,
         },
+        unanswered: count(broken)?.saturating_sub(count(aborted)?),
+        response_millis: response_millis.parse().unwrap_or(0),
         verified: fully_up && (passed || tracks.is_some()),
         backup: server.is_some() && backup == "1",
         cookie: label(cookie),

@@ -12,7 +12,7 @@ pub fn commands_for(action: &Action, target: &ServerPath, options: &ServerOption
             vec![Command::Add { target: it(), address, id, weight, options: options.clone() }]
         }
         Action::Change(change) => change_commands(change, target),
-        Action::CloseSessions => vec![Command::CloseSessions(it())],
+        Action::CloseSessions { .. } => vec![Command::CloseSessions(it())],
         Action::Free => vec![Command::SetAddress(it(), Server::PARKED)],
         Action::Delete => vec![Command::Delete(it())],
     }

@@ -87,7 +87,7 @@ pub struct PeerServerByName {
 }
 
 /// How far a new version has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Stage {
     /// On standby.
@@ -107,6 +107,9 @@ pub struct Verdict {
     pub over: Label,
     pub promoted: bool,
     pub why: Label,
+    /// The version is rolled back, and its sticky clients leave it at once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub moves_sessions: bool,
 }
 
 /// A new version on its way to replace an old one.
@@ -121,6 +124,23 @@ pub struct Trial {
     /// A person promoted it after a rollback, so its errors do not roll it back again.
     #[serde(rename = "pardoned")]
     pub errors_accepted: bool,
+    /// The last stage that `promote --step` has ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passed: Option<Stage>,
+    /// That order was given on a peer, and has not been repeated here.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_passed_by_peer: bool,
+}
+
+impl Trial {
+    pub fn new(old: Label, new: Label, since: Time) -> Self {
+        let (promoted, errors_accepted, is_passed_by_peer) = (false, false, false);
+        Self { old, new, stage: Stage::Waiting, since, promoted, errors_accepted, passed: None, is_passed_by_peer }
+    }
+
+    pub fn is_stage_passed(&self) -> bool {
+        self.passed >= Some(self.stage)
+    }
 }
 
 /// A rollout's place. It is stored, and a fresh agent starts from that of its peers.
@@ -134,4 +154,13 @@ pub struct RolloutState {
     pub superseded: Vec<Label>,
     pub rolled_back: Option<Label>,
     pub verdict: Option<Verdict>,
+    /// The live version has had fewer than `min_requests` in its trial.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unverified: bool,
+}
+
+impl RolloutState {
+    pub fn is_or_becomes_live(&self, version: &Label) -> bool {
+        self.live == *version || self.trial.as_ref().is_some_and(|trial| trial.new == *version)
+    }
 }

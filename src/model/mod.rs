@@ -26,7 +26,7 @@ pub use finder::Finder;
 pub use fleet::{Peer, PeerBackend, PeerServer, PeerServerByName, Peers, RolloutState, Stage, Trial, Verdict};
 pub use order::{Attribution, DrainTerms, LastOrder, Remark};
 pub use phase::{Cause, Ending, Phase};
-pub use policy::{CheckMeans, DrainChecks, MinCapacity, Mode, Percent, Policy, RolloutPolicy, Strategy};
+pub use policy::{CanaryStep, CheckMeans, DrainChecks, MinCapacity, Mode, Percent, Policy, RolloutPolicy, Strategy};
 pub use server::{
     Admin, AdminSetting, Backend, Check, Counters, Health, Load, OldWorkersCount, Origin, Server, SlotLoss, SpotCheck,
 };

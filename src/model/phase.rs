@@ -80,6 +80,7 @@ pub enum Ending {
     Dead,
     NeverServed,
     SlotNeeded,
+    MovedBack,
 }
 
 impl fmt::Display for Ending {
@@ -89,6 +90,7 @@ impl fmt::Display for Ending {
             Self::TimedOut => "drain_timeout or its deadline has passed",
             Self::Dead => "it is DOWN",
             Self::NeverServed => "it was not proven",
+            Self::MovedBack => "its sticky clients are moved back",
             Self::SlotNeeded => "its drain is over, and its slot is needed",
         })
     }

@@ -88,14 +88,31 @@ pub enum MinCapacity {
     Servers(usize),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CanaryStep {
+    /// The next version's share of new clients, from 1 to 99 percent.
+    Share(u8),
+    /// The share stays as it is until `promote --step`.
+    Pause,
+}
+
+impl CanaryStep {
+    pub fn share(&self) -> Option<u8> {
+        if let Self::Share(percent) = self { Some(*percent) } else { None }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct RolloutPolicy {
-    /// The next version's share at each step, in percent, rising, each from 1 to 99.
-    pub steps: Vec<u8>,
+    /// The shares rise.
+    pub steps: Vec<CanaryStep>,
     pub step_time: Duration,
     pub verify_for: Duration,
     pub max_error_rate: Percent,
     pub min_requests: u64,
+    pub require_requests: bool,
+    pub max_latency_ratio: Option<f64>,
+    pub keep_sessions: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -148,11 +165,14 @@ impl Default for Policy {
             ignore: Vec::new(),
             strategy: Strategy::Rolling,
             rollout: RolloutPolicy {
-                steps: vec![5, 25, 50],
+                steps: [5, 25, 50].map(CanaryStep::Share).into(),
                 step_time: MINUTE,
                 verify_for: 2 * MINUTE,
                 max_error_rate: Percent(500),
                 min_requests: 100,
+                require_requests: false,
+                max_latency_ratio: None,
+                keep_sessions: false,
             },
         }
     }

@@ -1,7 +1,9 @@
 //! What HAProxy says of a backend and its servers.
 
 use std::fmt;
+use std::iter::Sum;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
@@ -95,11 +97,40 @@ pub enum Origin {
     Added,
 }
 
-/// Requests sent to a server and how many of them failed, since HAProxy's process started.
+/// Requests, and how many of them failed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counters {
     pub requests: u64,
     pub errors: u64,
+}
+
+impl Counters {
+    /// From 0 to 1. One request can count as several errors.
+    pub fn error_rate(self) -> f64 {
+        (self.errors as f64 / self.requests.max(1) as f64).min(1.0)
+    }
+
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            requests: self.requests.saturating_sub(earlier.requests),
+            errors: self.errors.saturating_sub(earlier.errors),
+        }
+    }
+}
+
+impl AddAssign for Counters {
+    fn add_assign(&mut self, more: Self) {
+        self.requests = self.requests.saturating_add(more.requests);
+        self.errors = self.errors.saturating_add(more.errors);
+    }
+}
+
+impl Sum for Counters {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        let mut sum = Self::default();
+        all.for_each(|more| sum += more);
+        sum
+    }
 }
 
 /// What only `show stat` tells. It is costly, so it is read just for the servers that the planner watches.
@@ -107,10 +138,17 @@ pub struct Counters {
 pub struct Load {
     /// Open and queued, on the server's own row, on rows that track it, and in old workers.
     pub connections: u64,
+    /// Open, on its own row in the current worker.
+    pub own_connections: u32,
     /// Changes with every request on the server's own row or on rows that track it.
     pub activity: u64,
     pub seconds_since_request: Option<u32>,
+    /// Since HAProxy's process started.
     pub counters: Counters,
+    /// Those of the errors that came before a response's headers. From 2.6, HAProxy counts some of these twice.
+    pub unanswered: u64,
+    /// HAProxy's running mean of the time to a response's headers.
+    pub response_millis: u32,
     /// UP because its checks pass, and not merely because it has just left `maint`.
     pub verified: bool,
     /// The percentage of its weight that `slowstart` gives it.
@@ -238,6 +276,8 @@ pub struct Backend {
     /// A declared server in `drain` comes out of a reload as `ready` at weight 0.
     pub reloads_drop_drain: bool,
     pub slot_loss: Option<SlotLoss>,
+    /// What its clients have got since HAProxy's process started, if its own row was read.
+    pub traffic: Option<Counters>,
 }
 
 /// Why the state file cannot bring a backend's slots through a reload.

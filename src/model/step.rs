@@ -18,7 +18,9 @@ pub enum Action {
         weight: Weight,
     },
     Change(Change),
-    CloseSessions,
+    CloseSessions {
+        open: u32,
+    },
     Free,
     Delete,
 }
@@ -52,7 +54,7 @@ impl fmt::Display for Action {
         let change = match self {
             Self::Fill { address, .. } => return write!(f, "fill the slot with {address}"),
             Self::Add { address, .. } => return write!(f, "add a server at {address}"),
-            Self::CloseSessions => return f.write_str("close its connections"),
+            Self::CloseSessions { .. } => return f.write_str("close its connections"),
             Self::Free => return f.write_str("free the slot"),
             Self::Delete => return f.write_str("delete the server"),
             Self::Change(change) => change,

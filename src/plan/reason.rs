@@ -136,6 +136,7 @@ impl fmt::Display for Wait {
             Self::FirstLook => f.write_str("finishing its sessions"),
             Self::Floor(capacity) => write!(f, "not retired while {capacity}"),
             Self::Joining(count) => write!(f, "waiting for {} to be UP", counted(*count, "new server")),
+            Self::Verification(Duration::ZERO) => f.write_str("kept until the new version is verified"),
             Self::Verification(left) => {
                 write!(f, "kept for {} more, while the new version is verified", format_duration(*left))
             }

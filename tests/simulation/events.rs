@@ -76,7 +76,7 @@ impl World {
             Pause(lb) => self.order(lb % count, Order::Pause(None, true), event),
             Resume(lb) => self.order(lb % count, Order::Pause(None, false), event),
             Promote(lb) => self.order(lb % count, Order::Promote(web()), event),
-            RollBack(lb) => self.order(lb % count, Order::RollBack(web()), event),
+            RollBack(lb) => self.order(lb % count, Order::RollBack { backend: web(), moves_sessions: false }, event),
         }
     }
 

@@ -2,6 +2,5 @@
 
 pub mod cfg_reader;
 mod cfg_watch;
-pub mod plain_file;
 pub mod reserve;
 pub mod state_dir;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::fs::{FallocateFlags, fallocate};
 
-use super::plain_file;
+use crate::plain_file;
 
 /// HAProxy skips names that begin with a dot when it loads a folder.
 const NAME: &str = ".drainward-reserve";

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
 
-use super::plain_file;
 use crate::engine::{Loaded, read_state};
+use crate::plain_file;
 
 const STATE: &str = "state.jsonl";
 const LOCK: &str = "lock";

@@ -152,7 +152,10 @@ async fn play_round(
             sleep((at + delay).since(now())).await;
         }
         if job.stands(&handle.snapshot()) {
-            let closed = workers.close(stream, |details| job.owns(stream, details)).await;
+            // It is counted first, since the end of the last connection may be the end of the deploy.
+            let may_close =
+                |details| job.owns(stream, details).then(|| handle.journal.count_cut(job.server.0.clone())).is_some();
+            let closed = workers.close(stream, may_close).await;
             faults.extend(closed.err().map(|error| (worker, error)));
         }
     }

@@ -62,8 +62,9 @@ fn is_being_placed(server: &ServerReport) -> bool {
     server.phase == Phase::Joining && matches!(server.reason, Reason::Joining { waiting_for: Joining::Placement, .. })
 }
 
-fn subject(server: &ServerReport) -> Subject {
-    Subject { name: server.name.clone(), address: server.address, endpoint: server.endpoint.clone() }
+pub fn subject(server: &ServerReport) -> Subject {
+    let (endpoint, version) = (server.endpoint.clone(), server.version.clone());
+    Subject { name: server.name.clone(), address: server.address, endpoint, version }
 }
 
 fn phase_change(was: Option<&ServerReport>, server: &ServerReport) -> BackendEvent {
@@ -84,6 +85,7 @@ fn rollout_changes(was: &RolloutReport, now: &RolloutReport) -> impl Iterator<It
     let has_moved = place(&was.state) != place(&now.state) && !is_rolled_back;
     let progress = has_moved.then(|| match (place(&now.state), now.share) {
         (Some((version, Stage::Waiting)), _) => RolloutEvent::Began { version, live: live() },
+        (Some((version, _)), _) if now.is_paused => RolloutEvent::Paused { version },
         (Some((version, _)), Some((share, _))) => RolloutEvent::Shifted { version, share },
         _ => RolloutEvent::Ended { live: live() },
     });

@@ -12,7 +12,7 @@ use crate::engine::saved::store::Current;
 use crate::engine::view::{BackendView, Fleet, SourceView};
 use crate::haproxy::ServerPath;
 use crate::model::{Address, Backend, BackendName, Listing, Origin, Peers, Time};
-use crate::plan::{self, EarlyDrains, Facts, Memory, Plan, Report, ServerReport, Wanted};
+use crate::plan::{self, EarlyDrains, Facts, Memory, Motion, Plan, Report, ServerReport, Wanted};
 use crate::source::{Answer, News, SourceConfig};
 
 /// How much of `show stat` a look reads.
@@ -61,6 +61,9 @@ pub struct ManagedBackend {
     /// How many passes in a row have ended with steps still to take.
     pub restless: u32,
     pub filled: bool,
+    pub motion: Motion,
+    /// When its own row was last read. Absent when the next look has to.
+    pub counted_at: Option<Time>,
 }
 
 impl ManagedBackend {
@@ -92,6 +95,8 @@ impl ManagedBackend {
             looked_ticket: 0,
             restless: 0,
             filled: false,
+            motion: Motion::Rest,
+            counted_at: None,
         }
     }
 

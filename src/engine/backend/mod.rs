@@ -2,6 +2,7 @@
 
 mod changes;
 pub mod managed;
+mod meter;
 pub mod notice;
 pub mod schedule;
 pub mod set;

@@ -15,11 +15,12 @@ use std::time::Duration;
 
 use self::batch::Batch;
 use crate::engine::backend::managed::{Depth, ManagedBackend};
+use crate::engine::event::BackendEvent;
 use crate::engine::io::Io;
 use crate::engine::state::Engine;
 use crate::haproxy::SocketError;
 use crate::model::{Backend, BackendName, Time};
-use crate::plan::{Reason, ServerReport, Wait};
+use crate::plan::{Motion, Reason, ServerReport, Wait};
 
 /// The longest chain is to retire a server, free its slot, fill it, start its check, and read the outcome.
 const MOST_ROUNDS: usize = 8;
@@ -94,6 +95,7 @@ impl Engine {
             return false;
         };
         let plan = managed.plan(&backend, self.store.overall().generation, &self.fleet, now);
+        let sighting = managed.sight(&plan.report, backend.traffic, self.store.overall().generation, now);
         let changed = self.store.note_backend(managed.current());
         let (backend, acts) = (Arc::new(backend), !plan.steps.is_empty());
         if changed || follows_steps || managed.depth == Depth::All || self.files.may_be_behind(name, &backend) {
@@ -124,7 +126,12 @@ impl Engine {
             self.waiting_for_old_workers.insert(name.clone());
         }
         managed.depth = Depth::Watched;
+        // The changes that begin and end a deploy belong to it.
+        let mut sighting = sighting.map(|sighting| BackendEvent::Sighted(Box::new(sighting)));
+        let opening = sighting.take_if(|_| managed.motion != Motion::Rest);
+        opening.into_iter().for_each(|event| self.events.push_for(name, event));
         managed.take_report(plan.report, &mut self.events);
+        sighting.into_iter().for_each(|event| self.events.push_for(name, event));
         batch.add(&mut managed, plan.steps);
         acts || unmeasured
     }

@@ -37,6 +37,8 @@ pub async fn read(io: &mut impl Io, catalog: &Catalog, backends: &[&ManagedBacke
     let mut commands = vec![Command::ShowInfo];
     commands.extend(backends.iter().map(|backend| Command::ShowServers(backend.name.clone())));
     commands.extend(rows.iter().flat_map(|(name, ids)| catalog.stat_commands(name, ids.as_ref())));
+    let metered = backends.iter().filter(|backend| backend.wants_traffic(io.now()));
+    commands.extend(metered.filter_map(|it| Some(Command::ShowBackendStats(catalog.backends.get(&it.name)?.id))));
     let mut replies = io.exchange(&commands).await?.into_iter();
     let info = checked_info(&replies.next().unwrap_or_default())?;
     Ok(Reading { info, states: replies.by_ref().take(backends.len()).collect(), stats: replies.collect() })

@@ -38,7 +38,8 @@ pub fn aims(facts: &Facts<'_>, roster: &mut Roster<'_>, capacity: Capacity, weig
 
     let need = Need { capacity, doubts_answer: facts.doubts_empty_answer() };
     let keeping = keep::keep_serving(members, need, facts.peers.are_known());
-    let gate = Gate { capacity, joining, kept_version: rollout::kept_version(roster.state, facts) };
+    let kept_version = rollout::kept_version(roster.state, facts);
+    let gate = Gate { capacity, joining, kept_version, abandoned_version: rollout::abandoned_version(roster.state) };
     for (member, keeping) in members.iter_mut().zip(keeping) {
         let held = Reason::Held { cause: member.cause(), capacity, empty: need.doubts_answer };
         match (keeping, member.intent) {

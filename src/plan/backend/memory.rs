@@ -47,7 +47,7 @@ impl Memory {
                 Some(Health::Up) => vitals.marked_up = true,
                 None => {}
             },
-            Action::CloseSessions => vitals.sessions_closed = true,
+            Action::CloseSessions { .. } => vitals.sessions_closed = true,
             _ => {}
         }
     }

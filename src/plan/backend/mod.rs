@@ -12,4 +12,3 @@ pub mod placement;
 pub mod rollout;
 pub mod roster;
 pub mod state;
-pub mod tally;

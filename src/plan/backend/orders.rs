@@ -2,7 +2,7 @@
 
 use super::memory::Memory;
 use super::rollout;
-use crate::model::{Address, Cause, DrainTerms, Label, Phase, Time};
+use crate::model::{Address, Cause, DrainTerms, Label, Phase, RolloutPolicy, Time};
 use crate::plan::server::life::Event;
 use crate::plan::server::listed::Listed;
 use crate::plan::server::promise::Promise;
@@ -21,7 +21,11 @@ pub struct Steering {
 impl Memory {
     /// All that a person's command can change, to be compared before and after one.
     pub fn orders(&self) -> impl PartialEq + use<> {
-        let verdict = self.state.rollout.as_ref().map(|rollout| rollout.verdict.clone());
+        let verdict = self
+            .state
+            .rollout
+            .as_ref()
+            .map(|rollout| (rollout.verdict.clone(), rollout.trial.as_ref().map(|trial| trial.passed)));
         let of_server = |record: &Record| {
             (record.order, record.terms.clone(), record.phase() == Phase::Manual, record.promise.binds())
         };
@@ -65,12 +69,19 @@ impl Memory {
     }
 
     /// Fails with the reason why nothing can be done.
-    pub fn roll_back(&mut self, now: Time) -> Result<Steering, String> {
+    pub fn end_step(&mut self, policy: &RolloutPolicy, now: Time) -> Result<Steering, String> {
+        let message = rollout::end_step(self.state.rollout.as_mut().ok_or(NO_ROLLOUT)?, policy, now)?;
+        Ok(Steering { message, released: Vec::new() })
+    }
+
+    /// Fails with the reason why nothing can be done.
+    pub fn roll_back(&mut self, moves_sessions: bool, now: Time) -> Result<Steering, String> {
         let is_present = |version: &Label| {
             let is_usable = |record: &Record| record.listed.is_ready() || record.phase() != Phase::Retired;
             self.entries.iter().any(|Entry { record, .. }| record.is_of(version) && is_usable(record))
         };
-        let message = rollout::roll_back(self.state.rollout.as_mut().ok_or(NO_ROLLOUT)?, is_present, now)?;
+        let message =
+            rollout::roll_back(self.state.rollout.as_mut().ok_or(NO_ROLLOUT)?, is_present, moves_sessions, now)?;
         Ok(self.steered(message))
     }
 

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::tally::Tally;
+use super::rollout::tally::Tally;
 use crate::model::{Address, Label, LastOrder, RolloutState, Time};
 use crate::plan::server::record::{Entry, Record, RecordId};
 use crate::plan::server::vitals::Vitals;

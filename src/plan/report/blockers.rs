@@ -65,7 +65,7 @@ fn of_server(member: &Member<'_>, floor_is_out_of_reach: bool, facts: &Facts<'_>
 }
 
 fn lingers(member: &Member<'_>, facts: &Facts<'_>) -> bool {
-    let timed_out = matches!(member.life(), Life::Retired { ending: Some(Ending::TimedOut), .. });
+    let timed_out = matches!(member.life(), Life::Retired { ending: Some(Ending::TimedOut | Ending::MovedBack), .. });
     let closed_at = deadline::closing(member, facts.policy).map(|closing| closing.until);
     let has_waited = |since| facts.now.since(since) >= facts.policy.join_timeout;
     closed_at.or(timed_out.then(|| member.life().since())).is_some_and(has_waited) && member.vitals.has_connections()

@@ -8,7 +8,7 @@ mod warnings;
 
 use std::collections::BTreeMap;
 
-use pace::Pace;
+use pace::{Motion, Pace};
 use server::ServerReport;
 
 use crate::model::{Address, Capacity, LastOrder, Mode, Phase, Probe, ServerName, Time};
@@ -38,6 +38,7 @@ pub struct Report {
     /// The ids of the servers whose rows of `show stat` the next pass needs.
     pub watch: Vec<u32>,
     pub pace: Pace,
+    pub motion: Motion,
     pub wake_at: Time,
     /// When the longest drain under way began. A retired server's lasts until its last connection has ended.
     pub oldest_drain: Option<Time>,
@@ -64,6 +65,7 @@ impl Report {
             probes: BTreeMap::new(),
             watch: Vec::new(),
             pace: if is_in_trial || awaits_peers { Pace::Watch } else { Pace::Rest },
+            motion: if is_in_trial { Motion::Moving } else { Motion::Rest },
             wake_at: Time::NEVER,
             oldest_drain: None,
             is_closing: false,
@@ -92,6 +94,7 @@ impl Report {
         let awaits_check = member.phase() == Phase::Draining && !member.record.is_proven();
         self.filled &= member.record.is_settled() && member.phase() != Phase::Joining && !awaits_check;
         self.pace = self.pace.min(pace::of(member, facts));
+        self.motion = self.motion.max(pace::motion(member, facts));
         self.wake_at = self.wake_at.min(pace::wake_at(member, facts));
         let Some(server) = member.server else { return };
         if is_in_trial || pace::is_watched(member) {

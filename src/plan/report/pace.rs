@@ -19,6 +19,27 @@ pub enum Pace {
     Rest,
 }
 
+/// How far a backend is from rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Motion {
+    Rest,
+    /// A retired server has connections, or may have. That keeps a deploy from ending, but begins none.
+    Settling,
+    /// A server joins or leaves, or a version is on trial.
+    Moving,
+}
+
+pub fn motion(member: &Member<'_>, facts: &Facts<'_>) -> Motion {
+    match member.phase() {
+        _ if !member.managed => Motion::Rest,
+        phase if phase != member.next_phase() => Motion::Moving,
+        Phase::Joining if member.is_overdue(facts) => Motion::Rest,
+        Phase::Joining | Phase::Standby | Phase::Held | Phase::Draining => Motion::Moving,
+        Phase::Retired if member.server.is_some() && !member.vitals.emptied => Motion::Settling,
+        Phase::Serving | Phase::Retired | Phase::Manual => Motion::Rest,
+    }
+}
+
 pub fn of(member: &Member<'_>, facts: &Facts<'_>) -> Pace {
     match member.life() {
         Life::Manual { .. } => Pace::Rest,

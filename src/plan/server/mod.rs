@@ -14,6 +14,7 @@ pub mod record;
 pub mod retire;
 pub mod step;
 mod stored;
+pub mod timing;
 pub mod visits;
 pub mod vitals;
 pub mod weight;

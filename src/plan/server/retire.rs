@@ -19,6 +19,8 @@ pub struct Gate {
     pub joining: usize,
     /// The version that is kept while its successor is verified, and for how much longer.
     pub kept_version: Option<(Label, Duration)>,
+    /// The version that was rolled back, if its sticky clients are to leave it at once.
+    pub abandoned_version: Option<Label>,
 }
 
 pub fn judge(member: &Member<'_>, cause: Cause, gate: &Gate, facts: &Facts<'_>) -> Result<Ending, Wait> {
@@ -28,7 +30,9 @@ pub fn judge(member: &Member<'_>, cause: Cause, gate: &Gate, facts: &Facts<'_>) 
     if cause != Cause::Forced {
         gate.lets_through(member)?;
     }
-    drain_is_over(member, facts)
+    let is_abandoned = gate.abandoned_version.as_ref().is_some_and(|version| member.record.is_of(version));
+    let is_out = member.phase() == Phase::Draining && member.server.is_some_and(is_drained);
+    drain_is_over(member, facts).or_else(|wait| if is_abandoned && is_out { Ok(Ending::MovedBack) } else { Err(wait) })
 }
 
 impl Gate {

@@ -97,7 +97,8 @@ fn adjust(member: &mut Member<'_>, server: &Server, facts: &Facts<'_>) -> Option
     if change != Change::default() {
         Some(Action::Change(change))
     } else {
-        must_close_sessions(member, facts).then_some(Action::CloseSessions)
+        let open = server.load?.own_connections;
+        must_close_sessions(member, facts).then_some(Action::CloseSessions { open })
     }
 }
 

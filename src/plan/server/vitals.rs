@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::idle::{IdleSpell, Quiet};
+use super::timing::Timer;
 use super::visits::Visits;
 use crate::model::{Admin, Counters, Health, Label, Load, OldWorkersCount, Server, Time};
 
@@ -14,6 +15,11 @@ pub struct Vitals {
     pub counters: Option<Counters>,
     /// Since the look before the last.
     pub traffic: Counters,
+    unanswered: u64,
+    /// Of the errors in `traffic`.
+    pub lately_unanswered: u64,
+    /// While response times are compared.
+    pub timer: Option<Box<Timer>>,
     pub connections: Option<u64>,
     counted_at: Time,
     /// When its counters were last read in the process before this one, until they have been read in this one.
@@ -68,7 +74,7 @@ impl Vitals {
         let is_unused = server.load.map_or(self.connections.unwrap_or(0), |load| load.connections) == 0;
         self.down_since = (is_failing && is_unused).then(|| self.down_since.unwrap_or(now));
 
-        self.traffic = Counters::default();
+        (self.traffic, self.lately_unanswered) = (Counters::default(), 0);
         if let Some(load) = &server.load {
             self.count(load, now);
             self.emptied = server.in_maint() && load.connections == 0;
@@ -103,11 +109,9 @@ impl Vitals {
         self.connections = Some(load.connections);
         self.counted_at = now;
 
-        let before = self.counters.replace(load.counters).unwrap_or(load.counters);
-        self.traffic = Counters {
-            requests: load.counters.requests.saturating_sub(before.requests),
-            errors: load.counters.errors.saturating_sub(before.errors),
-        };
+        self.traffic = load.counters.since(self.counters.replace(load.counters).unwrap_or(load.counters));
+        let unanswered_before = std::mem::replace(&mut self.unanswered, load.unanswered);
+        self.lately_unanswered = load.unanswered.saturating_sub(unanswered_before).min(self.traffic.errors);
     }
 
     /// As of the last count. Nothing while it has a connection or takes new clients.

@@ -5,6 +5,7 @@
 
 mod agent;
 mod app;
+mod browser;
 mod client;
 mod endpoints;
 mod haproxy;
@@ -20,6 +21,7 @@ mod wait;
 
 pub use agent::{Agent, AgentSetup, Status, drainward};
 pub use app::App;
+pub use browser::Browser;
 pub use client::{Client, Conversation, Download, KeepAlive, Outcome};
 pub use endpoints::{Endpoint, EndpointsFile, ready, replace_file, terminating, unready};
 pub use haproxy::{CHECK, Haproxy, HaproxySetup, STICKY, declared, slots};

@@ -17,4 +17,6 @@ fn the_naive_deploy_does_harm_and_drainwards_does_none() {
     };
     assert!(matches!(counts("The naive way")[..], [(1..), (1..), (1..), 0]), "{shown}");
     assert!(matches!(counts("With drainward")[..], [(1..), 0, 0, 0]), "{shown}");
+    assert!(matches!((&counts("requests   ")[..], &counts("errors")[..]), ([(1..), ..], [0])), "{shown}");
+    shown.saying("the deploy from v1 to v2 is done").saying("web@v2 is deployed");
 }

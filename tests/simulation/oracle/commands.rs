@@ -169,7 +169,8 @@ impl World {
                 self.replicas[peer].worker.is_some() && !self.any_server(peer, app, |it| it.state != State::Maint);
             let is_undeclared = !self.setup.places_servers() && !self.declared[app];
             let has_forgotten = peer != lb && self.witness(peer).had_amnesia;
-            let gave_up = dropped && (self.has_timed_out(peer, app) || is_undeclared || has_forgotten);
+            let gave_up = dropped
+                && (self.has_timed_out(peer, app) || self.is_moved_back(peer, app) || is_undeclared || has_forgotten);
             gave_up || (peer != lb && self.witness(peer).apps[app].put_back)
         });
         let in_use = was.connections() > 0 || (sticky && self.has_session(app) && !forfeited);
@@ -193,7 +194,7 @@ impl World {
                 && !seen.touched
         });
         self.require(Rule::DrainBeforeMaint, !was.in_service(), lb, app);
-        if !self.has_timed_out(lb, app) {
+        if !self.has_timed_out(lb, app) && !self.is_moved_back(lb, app) {
             self.require(Rule::IdleBeforeMaint, !in_use, lb, app);
         }
         if !excepted {

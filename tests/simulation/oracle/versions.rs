@@ -138,6 +138,13 @@ impl World {
         Some(renaming.map_or(listed, |(_, present)| present.clone()))
     }
 
+    /// A limit of G2: an automatic rollback does not wait for the version's sessions.
+    pub(super) fn is_moved_back(&self, lb: Lb, app: App) -> bool {
+        let verdict = self.witness(lb).decisions.standing().and_then(|standing| standing.verdict.as_ref());
+        let automatic = verdict.filter(|verdict| !verdict.promoted && !verdict.why.as_str().starts_with('`'));
+        automatic.is_some_and(|verdict| self.version_of(lb, app).as_ref() == Some(&verdict.version))
+    }
+
     fn role_of(&self, lb: Lb, app: App) -> Role {
         let Some(standing) = self.witness(lb).decisions.standing() else { return Role::Unknown };
         let Some(version) = self.version_of(lb, app) else { return Role::Live };

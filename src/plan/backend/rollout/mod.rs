@@ -1,8 +1,10 @@
 //! `cutover` and `canary`: which version is live, and how the next one takes over.
 
+mod chance;
 mod rename;
 mod report;
 mod shares;
+pub mod tally;
 mod trial;
 mod verdict;
 mod versions;
@@ -12,11 +14,12 @@ use std::time::Duration;
 pub use rename::{follow_renaming, present_name};
 pub use report::RolloutReport;
 pub use shares::share_out;
-pub use verdict::{promote, release, roll_back};
+use tally::{Moment, Tally};
+use trial::Progress;
+pub use verdict::{end_step, promote, release, roll_back};
 use versions::Versions;
 
-use super::tally::Tally;
-use crate::model::{Cause, Label, RolloutState, Stage, Strategy, Trial};
+use crate::model::{Cause, Label, RolloutState, Stage, Strategy};
 use crate::plan::backend::state::BackendState;
 use crate::plan::facts::Facts;
 use crate::plan::server::member::{Intent, Member};
@@ -56,21 +59,42 @@ pub fn advance(facts: &Facts<'_>, state: &mut BackendState, members: &mut [Membe
         versions::note_arrivals(&mut state.arrivals, members);
     }
     let before = rollout.trial.clone();
-    state.tally.count(rollout.trial.as_ref(), members, facts.policy.rollout.min_requests);
+    let min_requests = facts.policy.rollout.min_requests;
+    match &before {
+        Some(trial) => state.tally.count(trial, members, &facts.policy.rollout),
+        None => members.iter_mut().for_each(|member| member.vitals.timer = None),
+    }
     if acting && informed {
         verdict::follow_peers(rollout, members, facts);
         let versions = Versions { members, facts };
         trial::choose(rollout, &versions, &state.arrivals);
-        // With nothing to go back to, a version that fails some requests is the best there is.
-        let reversible = |trial: &&Trial| versions.is_listed_ready(&trial.old) || versions.any_alive(&trial.old);
-        let trial = rollout.trial.as_ref().filter(reversible);
-        if let Some(why) = trial.and_then(|trial| state.tally.fault(trial, &facts.policy.rollout)) {
-            verdict::reject(rollout, why.into(), facts.now);
-        }
-        trial::step(rollout, &versions, state.fixed_weights);
+        judge_and_step(rollout, &versions, &state.tally, state.fixed_weights);
     }
-    state.tally.follow(before.as_ref(), rollout.trial.as_ref(), facts.policy.rollout.min_requests);
+    if let Some(trial) = &rollout.trial {
+        state.tally.follow(before.as_ref(), trial, min_requests);
+    }
+    let mut trials = before.iter().chain(&rollout.trial);
+    if trials.any(|trial| trial.stage == Stage::Verifying && trial.new == rollout.live) {
+        rollout.unverified = state.tally.totals().new.requests < min_requests;
+    }
     assign_parts(rollout, members, facts)
+}
+
+fn judge_and_step(rollout: &mut RolloutState, versions: &Versions<'_, '_>, tally: &Tally, fixed_weights: bool) {
+    let Some(trial) = &rollout.trial else { return };
+    let (policy, now) = (&versions.facts.policy.rollout, versions.facts.now);
+    let progress = trial::progress(trial, versions, fixed_weights, tally.totals().new.requests);
+    let moment = match progress {
+        Progress::Ends(_) => Moment::EndOfStage,
+        Progress::Waits => Moment::Overtime,
+        Progress::Stays | Progress::Restarts | Progress::Jumps(_) => Moment::InStage,
+    };
+    // With nothing to go back to, a version that fails some requests is the best there is.
+    let is_reversible = versions.is_listed_ready(&trial.old) || versions.any_alive(&trial.old);
+    match tally.fault(trial, policy, moment).filter(|_| is_reversible) {
+        Some(why) => verdict::reject(rollout, why.into(), !policy.keep_sessions, now),
+        None => trial::make(progress, rollout, now),
+    }
 }
 
 /// Gives each member that is not of the live version its part: canary, standby, or leaving.
@@ -98,6 +122,13 @@ fn assign_parts(rollout: &RolloutState, members: &mut [Member<'_>], facts: &Fact
         }
     }
     canary.map_or(Shift::AllToLive, |(_, share)| Shift::Canary(share))
+}
+
+/// The version whose servers do not wait for their sticky clients.
+pub fn abandoned_version(state: &BackendState) -> Option<Label> {
+    let rollout = state.rollout.as_ref()?;
+    let verdict = rollout.verdict.as_ref().filter(|verdict| verdict.moves_sessions)?;
+    rollout.rolled_back.clone().filter(|version| *version == verdict.version)
 }
 
 /// The version that must not be retired yet, and for how much longer.

@@ -1,7 +1,7 @@
 //! Which version is tried next, and how far it has come.
 
 use super::versions::Versions;
-use crate::model::{Label, RolloutState, Stage, Strategy, Trial};
+use crate::model::{CanaryStep, Label, RolloutPolicy, RolloutState, Stage, Strategy, Time, Trial};
 use crate::plan::facts::Facts;
 
 pub fn choose(rollout: &mut RolloutState, versions: &Versions<'_, '_>, arrivals: &[Label]) {
@@ -34,50 +34,86 @@ pub fn choose(rollout: &mut RolloutState, versions: &Versions<'_, '_>, arrivals:
     rollout.rolled_back = None;
     rollout.decided_at = now;
     let old = rollout.live.clone();
-    rollout.trial = Some(Trial { old, new, stage: Stage::Waiting, since: now, promoted, errors_accepted: false });
+    rollout.trial = Some(Trial { promoted, ..Trial::new(old, new, now) });
 }
 
-pub fn step(rollout: &mut RolloutState, versions: &Versions<'_, '_>, fixed_weights: bool) {
+/// What comes of a trial's stage in this pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Stays,
+    /// It has had its time, or has none, and waits for a person, for requests or for the floor.
+    Waits,
+    /// A step is a time of taking traffic, so it starts again when the version can take none.
+    Restarts,
+    /// It has run its course. After the last stage the trial is over.
+    Ends(Option<Stage>),
+    Jumps(Stage),
+}
+
+pub fn progress(trial: &Trial, versions: &Versions<'_, '_>, fixed_weights: bool, requests: u64) -> Progress {
     let Facts { now, policy, .. } = *versions.facts;
-    let Some(trial) = &mut rollout.trial else { return };
     let steps = if policy.strategy == Strategy::Canary && !fixed_weights { policy.rollout.steps.len() } else { 0 };
     let working = versions.working(&trial.new);
     let meets_floor = versions.at_full_strength(&trial.new) >= versions.floor(&trial.new);
     let old_is_leaving = !versions.is_wanted(&trial.old);
     let old_is_gone = old_is_leaving && !versions.any_alive(&trial.old);
-    let elapsed = now.since(trial.since);
+    let is_paused = is_paused(trial, &policy.rollout);
+    let is_due = trial.is_stage_passed() || (!is_paused && now >= due_at(trial, &policy.rollout));
+    let lacks_requests = lacks_requests(trial, &policy.rollout, requests) && !old_is_gone;
 
-    let next = match trial.stage {
-        Stage::Verifying => {
-            if elapsed >= policy.rollout.verify_for {
-                rollout.trial = None;
-                rollout.decided_at = now;
-            }
-            return;
+    match trial.stage {
+        Stage::Verifying if is_due && !lacks_requests => Progress::Ends(None),
+        Stage::Step(_) if working == 0 => Progress::Restarts,
+        Stage::Waiting | Stage::Step(_) if (working > 0 && old_is_gone) || (meets_floor && trial.promoted) => {
+            Progress::Jumps(Stage::Verifying)
         }
-        // A step is a time of taking traffic, so it starts again when the version can take none.
-        Stage::Step(_) if working == 0 => trial.stage,
-        _ if (working > 0 && old_is_gone) || (meets_floor && trial.promoted) => Stage::Verifying,
-        Stage::Waiting if meets_floor && steps > 0 && versions.any_alive(&trial.old) => Stage::Step(0),
-        Stage::Waiting if meets_floor && steps == 0 && old_is_leaving => Stage::Verifying,
-        Stage::Step(index) if elapsed >= policy.rollout.step_time && index < steps.saturating_sub(1) => {
-            Stage::Step(index + 1)
-        }
-        Stage::Step(_) if elapsed >= policy.rollout.step_time && meets_floor => Stage::Verifying,
-        Stage::Waiting | Stage::Step(_) => return,
-    };
-    trial.stage = next;
-    trial.since = now;
-    rollout.decided_at = now;
-    if next == Stage::Verifying {
-        rollout.live = trial.new.clone();
-        rollout.previous = Some(trial.old.clone());
-        rollout.superseded.push(trial.old.clone());
+        Stage::Waiting if meets_floor && steps > 0 && versions.any_alive(&trial.old) => Progress::Jumps(Stage::Step(0)),
+        Stage::Waiting if meets_floor && steps == 0 && old_is_leaving => Progress::Jumps(Stage::Verifying),
+        Stage::Step(index) if is_due && index < steps.saturating_sub(1) => Progress::Ends(Some(Stage::Step(index + 1))),
+        Stage::Step(_) if is_due && meets_floor && !lacks_requests => Progress::Ends(Some(Stage::Verifying)),
+        _ if is_due || is_paused => Progress::Waits,
+        _ => Progress::Stays,
     }
 }
 
+pub fn make(progress: Progress, rollout: &mut RolloutState, now: Time) {
+    let Some(trial) = &mut rollout.trial else { return };
+    match progress {
+        Progress::Stays | Progress::Waits => return,
+        Progress::Restarts => trial.since = now,
+        Progress::Ends(None) => rollout.trial = None,
+        Progress::Ends(Some(next)) | Progress::Jumps(next) => {
+            (trial.stage, trial.since) = (next, now);
+            if next == Stage::Verifying {
+                rollout.live = trial.new.clone();
+                rollout.previous = Some(trial.old.clone());
+                rollout.superseded.push(trial.old.clone());
+            }
+        }
+    }
+    rollout.decided_at = now;
+}
+
+/// When the stage has had its time.
+pub fn due_at(trial: &Trial, policy: &RolloutPolicy) -> Time {
+    match trial.stage {
+        Stage::Waiting => Time::NEVER,
+        Stage::Step(_) => trial.since + policy.step_time,
+        Stage::Verifying => trial.since + policy.verify_for,
+    }
+}
+
+pub fn is_paused(trial: &Trial, policy: &RolloutPolicy) -> bool {
+    matches!(trial.stage, Stage::Step(index) if policy.steps.get(index) == Some(&CanaryStep::Pause))
+        && !trial.is_stage_passed()
+}
+
+pub fn lacks_requests(trial: &Trial, policy: &RolloutPolicy, requests: u64) -> bool {
+    policy.require_requests && requests < policy.min_requests && !trial.is_stage_passed()
+}
+
+/// Nothing while the version is on standby, as it is in a pause that comes first.
 pub fn canary_share(trial: &Trial, facts: &Facts<'_>) -> Option<u8> {
-    let steps = &facts.policy.rollout.steps;
     let Stage::Step(index) = trial.stage else { return None };
-    steps.get(index).or(steps.last()).copied()
+    facts.policy.rollout.steps.iter().take(index.saturating_add(1)).rev().find_map(CanaryStep::share)
 }

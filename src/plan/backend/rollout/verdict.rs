@@ -1,7 +1,10 @@
 //! Promotions and rollbacks: a person's, the agent's own, and a peer's. Each can be repeated to no further effect.
 
+use std::time::Duration;
+
+use super::trial::due_at;
 use super::versions::translate;
-use crate::model::{Cause, Label, RolloutState, Stage, Time, Trial, Verdict};
+use crate::model::{Cause, Label, RolloutPolicy, RolloutState, Stage, Time, Trial, Verdict};
 use crate::plan::facts::Facts;
 use crate::plan::server::member::{Intent, Member};
 use crate::plan::server::promise::Promise;
@@ -10,6 +13,8 @@ use crate::plan::server::record::Record;
 /// By these reasons a peer knows a person's verdict.
 const BY_PROMOTE: &str = "`drainward promote`";
 const BY_ROLLBACK: &str = "`drainward rollback`";
+/// A script that gives `promote --step` on every replica has given it here within this time of a peer.
+const SAME_ORDER: Duration = Duration::from_secs(10);
 
 pub fn promote(rollout: &mut RolloutState, listed: impl Fn(&Label) -> bool, now: Time) -> Result<String, String> {
     let on_trial = rollout.trial.as_ref().map(|trial| &trial.new);
@@ -29,43 +34,78 @@ pub fn promote(rollout: &mut RolloutState, listed: impl Fn(&Label) -> bool, now:
         return Ok(format!("{version} is live already"));
     }
     if !rollout.trial.as_ref().is_some_and(|trial| trial.promoted) {
-        let over = rollout.live.clone();
-        decide(rollout, version.clone(), over, true, BY_PROMOTE.into(), now);
+        let (version, over, why) = (version.clone(), rollout.live.clone(), BY_PROMOTE.into());
+        decide(rollout, Verdict { at: now, version, over, promoted: true, why, moves_sessions: false });
     }
     Ok(format!("{version} takes over as soon as it meets the floor"))
 }
 
-pub fn roll_back(rollout: &mut RolloutState, present: impl Fn(&Label) -> bool, now: Time) -> Result<String, String> {
+/// `promote --step`
+pub fn end_step(rollout: &mut RolloutState, policy: &RolloutPolicy, now: Time) -> Result<String, String> {
+    let live = &rollout.live;
+    let trial = rollout.trial.as_mut().ok_or_else(|| format!("{live} is live, and no version is on trial"))?;
+    let version = &trial.new;
+    let repeats_peer = std::mem::take(&mut trial.is_passed_by_peer) && now.since(trial.since) < SAME_ORDER;
+    let message = match trial.stage {
+        _ if repeats_peer => return Ok(format!("{version} has just been moved on by an order on a peer")),
+        Stage::Waiting => return Err(format!("{version} is at no step yet; a plain `promote` lets it take over")),
+        Stage::Step(index) => format!("{version} goes on from step {}", index.saturating_add(1)),
+        Stage::Verifying if now < due_at(trial, policy) => return Ok(format!("{version} is live already")),
+        Stage::Verifying => format!("{version} stays live without more requests"),
+    };
+    trial.passed = Some(trial.stage);
+    Ok(message)
+}
+
+pub fn roll_back(
+    rollout: &mut RolloutState,
+    present: impl Fn(&Label) -> bool,
+    moves_sessions: bool,
+    now: Time,
+) -> Result<String, String> {
+    let sessions = if moves_sessions { "; its sticky clients move back now" } else { "" };
     let (version, over) = match (&rollout.trial, &rollout.rolled_back, &rollout.previous) {
         (Some(trial), ..) => (trial.new.clone(), trial.old.clone()),
-        (None, Some(version), _) => return Ok(format!("{version} is rolled back already")),
+        (None, Some(version), _) => {
+            let message = format!("{version} is rolled back already{sessions}");
+            rollout.verdict.iter_mut().for_each(|verdict| verdict.moves_sessions |= moves_sessions);
+            return Ok(message);
+        }
         (None, None, Some(previous)) => (rollout.live.clone(), previous.clone()),
         (None, None, None) => return Err(format!("{} is live, and there is no version to go back to", rollout.live)),
     };
     if !present(&over) {
         return Err(format!("no server of {over} is left to go back to; deploy it again"));
     }
-    decide(rollout, version.clone(), over.clone(), false, BY_ROLLBACK.into(), now);
-    Ok(format!("{version} is rolled back, and {over} is live"))
+    let message = format!("{version} is rolled back, and {over} is live{sessions}");
+    decide(rollout, Verdict { at: now, version, over, promoted: false, why: BY_ROLLBACK.into(), moves_sessions });
+    Ok(message)
 }
 
 /// Rolls back the version on trial.
-pub fn reject(rollout: &mut RolloutState, why: Label, now: Time) {
+pub fn reject(rollout: &mut RolloutState, why: Label, moves_sessions: bool, now: Time) {
     if let Some(Trial { new, old, .. }) = rollout.trial.clone() {
-        decide(rollout, new, old, false, why, now);
+        decide(rollout, Verdict { at: now, version: new, over: old, promoted: false, why, moves_sessions });
     }
 }
 
-fn decide(rollout: &mut RolloutState, version: Label, over: Label, promoted: bool, why: Label, now: Time) {
+fn decide(rollout: &mut RolloutState, verdict: Verdict) {
+    let now = verdict.at;
     // A peer's clock may be ahead, and this verdict still has to come after its one.
     let at = rollout.verdict.as_ref().map_or(now, |last| now.max(Time(last.at.0.saturating_add(1))));
-    apply(rollout, Verdict { at, version, over, promoted, why }, now);
+    apply(rollout, Verdict { at, ..verdict }, now);
 }
 
 pub fn follow_peers(rollout: &mut RolloutState, members: &mut [Member<'_>], facts: &Facts<'_>) {
     // At the same moment, a rollback wins.
-    let order = |verdict: &Verdict| (verdict.at, !verdict.promoted);
+    let order = |verdict: &Verdict| (verdict.at, !verdict.promoted, verdict.moves_sessions);
     for peer in facts.peers.answers() {
+        if let Some((ours, theirs)) = rollout.trial.as_mut().zip(peer.rollout.as_ref().and_then(|it| it.trial.as_ref()))
+            && theirs.passed > ours.passed
+            && translate(&theirs.new, peer, members) == ours.new
+        {
+            (ours.passed, ours.is_passed_by_peer) = (theirs.passed, true);
+        }
         let theirs = peer.rollout.as_ref().and_then(|rollout| rollout.verdict.as_ref());
         if let Some(verdict) =
             theirs.filter(|theirs| rollout.verdict.as_ref().is_none_or(|ours| order(theirs) > order(ours)))
@@ -107,13 +147,14 @@ fn apply(rollout: &mut RolloutState, verdict: Verdict, now: Time) {
         if rollout.live == *version {
             rollout.superseded.retain(|superseded| *superseded != verdict.over);
             (rollout.live, rollout.previous) = (verdict.over.clone(), None);
+            rollout.unverified = false;
         }
     } else if let Some(trial) = rollout.trial.as_mut().filter(|trial| trial.new == *version) {
         trial.promoted = true;
     } else if rollout.live != *version {
         let errors_accepted = rollout.rolled_back.take_if(|rolled_back| rolled_back == version).is_some();
         let (old, new) = (rollout.live.clone(), version.clone());
-        rollout.trial = Some(Trial { old, new, stage: Stage::Waiting, since: now, promoted: true, errors_accepted });
+        rollout.trial = Some(Trial { promoted: true, errors_accepted, ..Trial::new(old, new, now) });
     }
     (rollout.verdict, rollout.decided_at) = (Some(verdict), now);
 }

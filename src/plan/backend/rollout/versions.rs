@@ -93,6 +93,7 @@ pub fn first_state(facts: &Facts<'_>, members: &mut [Member<'_>]) -> Option<Roll
         superseded,
         rolled_back: None,
         verdict: None,
+        unverified: false,
     })
 }
 

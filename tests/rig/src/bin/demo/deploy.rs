@@ -10,6 +10,7 @@ use crate::screen::Screen;
 use crate::timeline::{ABSENT, DOWN, Mark, RETIRED, SERVING, TICK, TICKS, Timeline};
 
 pub const USERS: usize = 30;
+const BETWEEN_DEPLOYS: Duration = Duration::from_secs(10);
 const DEPLOY_TICK: u32 = 8;
 /// When each new server begins to listen.
 const LISTENING_TICKS: [u32; 3] = [13, 17, 21];
@@ -53,7 +54,7 @@ impl Site {
     }
 
     fn run(&self, method: &mut impl Method, screen: &mut Screen) -> Cost {
-        let users = Load::visitors(self.haproxy.front("web"), USERS, Duration::from_millis(150), 12..=26);
+        let users = users(&self.haproxy);
         let start = Instant::now();
         let mut timeline = Timeline::new(start, DEPLOY_TICK, self.apps().map(App::name));
         let mut workers = BTreeSet::new();
@@ -114,12 +115,60 @@ impl Method for Naive {
     }
 }
 
-pub fn with_drainward(version: Version, screen: &mut Screen) -> Cost {
+/// The second run, with its agent still running.
+pub struct Aftermath {
+    pub cost: Cost,
+    careful: Careful,
+    site: Site,
+}
+
+impl Aftermath {
+    /// What a pipeline would get.
+    pub fn verdict(&self) -> Finished {
+        self.careful.agent.cli(&["wait", "--deployed", "web@v2", "--max-errors", "0"])
+    }
+
+    pub fn page(&self) -> String {
+        self.careful.agent.url()
+    }
+
+    /// Replaces the servers again and again, under users, until the process is stopped.
+    pub fn keep_deploying(self) -> ! {
+        let Self { careful: Careful { file, agent, .. }, site: Site { haproxy, new: mut old, .. }, .. } = self;
+        let mut number = 2;
+        loop {
+            let _users = users(&haproxy);
+            sleep(BETWEEN_DEPLOYS);
+            number += 1;
+            let new = ["a", "b", "c"].map(|letter| App::stopped(&format!("v{number}-{letter}")));
+            file.publish(listed(&old, terminating).chain(listed(&new, ready)));
+            for app in &new {
+                sleep(Duration::from_secs(2));
+                app.listen();
+            }
+            agent.cli(&["wait", "--deployed", &format!("web@v{number}")]).succeeded();
+            file.publish(listed(&new, ready));
+            old = new;
+        }
+    }
+}
+
+/// An app's name begins with its version.
+fn listed(apps: &[App], state: fn(&App) -> Endpoint) -> impl Iterator<Item = Endpoint> {
+    apps.iter().map(move |app| state(app).with("version", app.name().split('-').next()))
+}
+
+fn users(haproxy: &Haproxy) -> Load {
+    Load::visitors(haproxy.front("web"), USERS, Duration::from_millis(150), 12..=26)
+}
+
+pub fn with_drainward(version: Version, screen: &mut Screen) -> Aftermath {
     let site = Site::new(version);
-    let file = EndpointsFile::listing(site.old.iter().map(ready));
+    let file = EndpointsFile::listing(listed(&site.old, ready));
     let agent = Agent::setup(&site.haproxy).start(&format!("[backend.web]\n{}session_idle = \"2s\"", file.source()));
     agent.until_phase("web", &site.old, "serving");
-    site.run(&mut Careful { file, agent, waits: Vec::new() }, screen)
+    let mut careful = Careful { file, agent, waits: Vec::new() };
+    Aftermath { cost: site.run(&mut careful, screen), careful, site }
 }
 
 struct Careful {
@@ -131,7 +180,7 @@ struct Careful {
 
 impl Method for Careful {
     fn deploy(&mut self, site: &Site) {
-        self.file.publish(site.old.iter().map(terminating).chain(site.new.iter().map(ready)));
+        self.file.publish(listed(&site.old, terminating).chain(listed(&site.new, ready)));
         self.waits = site.old.iter().map(|app| self.agent.spawn_cli(&["wait", "--drained", app.name()])).collect();
     }
 

@@ -12,6 +12,14 @@ use crate::deploy::{Cost, USERS};
 use crate::screen::{Ink, Screen};
 
 fn main() -> ExitCode {
+    let stays = match std::env::args().skip(1).collect::<Vec<_>>().as_slice() {
+        [] => false,
+        [flag] if flag == "--stay" => true,
+        _ => {
+            eprintln!("usage: scripts/demo [--stay]");
+            return ExitCode::from(2);
+        }
+    };
     let Some(version) = Version::newest() else { return ExitCode::FAILURE };
     let mut screen = Screen::new();
     screen.print(&format!(
@@ -33,9 +41,16 @@ fn main() -> ExitCode {
         &format!("{:18}{:>10}{:>10}{:>16}{:>10}", "", "requests", "failed", "lost sessions", "reloads"),
     ));
     print_cost(&screen, "The naive way", &naive);
-    print_cost(&screen, "With drainward", &careful);
-    screen.print("");
-    if careful.harm() == [0; 3] { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    print_cost(&screen, "With drainward", &careful.cost);
+
+    screen.heading("The agent's own receipt", "drainward wait --deployed web@v2 --max-errors 0");
+    let verdict = careful.verdict();
+    screen.print(&format!("\n{}{}", verdict.stdout, verdict.stderr));
+    if stays {
+        screen.print(&format!("Watch more deploys at {}, and press Ctrl-C to end them.", careful.page()));
+        careful.keep_deploying();
+    }
+    if careful.cost.harm() == [0; 3] && verdict.code == Some(0) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 fn print_cost(screen: &Screen, name: &str, cost: &Cost) {

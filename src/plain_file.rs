@@ -1,4 +1,4 @@
-//! The files that the loop opens. A FIFO or a device in the place of one would make it wait for another process.
+//! The files that the agent opens. A FIFO or a device in the place of one would make it wait for another process.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
