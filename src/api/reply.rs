@@ -50,10 +50,6 @@ impl Reply {
         serde_json::from_slice(&self.body).ok().map(|Refusal { error }| printable(&error))
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.body.is_empty()
-    }
-
     pub(super) fn count(&self, byte: u8) -> usize {
         memchr::memchr_iter(byte, &self.body).count()
     }

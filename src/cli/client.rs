@@ -109,8 +109,11 @@ impl Agent {
             return Ok(document);
         }
         let code = reply.status;
-        if code == StatusCode::NOT_FOUND && reply.is_empty() {
-            let why = format!("{} does not have this command; if it is an agent, upgrade and restart it", self.name);
+        if matches!(code, StatusCode::NOT_FOUND | StatusCode::UNPROCESSABLE_ENTITY) && reply.error().is_none() {
+            let why = format!(
+                "{} answers {code}, and not as an agent does; if it is an earlier release, upgrade and restart it",
+                self.name
+            );
             return Err(Trouble::Passing(why));
         }
         let strange = || Trouble::Passing(format!("{} answers {code}, and not as an agent does", self.name));

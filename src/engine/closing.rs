@@ -56,10 +56,13 @@ impl Turns {
         if before.is_empty() && !self.watched.is_empty() {
             return Vec::new();
         }
+        // A stream that is too young keeps its share of the window, and uses up no turn.
+        let in_line = line.len();
+        line.retain(|stream| stream.age >= LEAST_AGE);
         line.sort_by_key(|stream| self.watched.get(&stream.identity).map_or(round.now, |(_, since)| *since));
-        let times: Vec<Time> = self.times(line.len(), until, round).collect();
-        self.next_at = self.time_of(times.len(), line.len(), until, round);
-        times.into_iter().zip(line).filter(|(_, stream)| stream.age >= LEAST_AGE).collect()
+        let turns: Vec<(Time, &Stream)> = self.times(in_line, until, round).zip(line).collect();
+        self.next_at = self.time_of(turns.len(), in_line, until, round);
+        turns
     }
 
     fn times(&self, in_line: usize, until: Time, round: Round) -> impl Iterator<Item = Time> {
@@ -109,8 +112,15 @@ mod tests {
     }
 
     #[test]
-    fn one_that_has_only_just_begun_is_left_alone() {
+    fn one_that_has_only_just_begun_is_left_alone_until_it_is_older() {
         assert_eq!(play(vec![Stream { age: Duration::ZERO, ..stream(0, "") }], |_| false), []);
+
+        let mut turns = Turns::default();
+        let mut take = |seconds: u64| {
+            let stream = Stream { age: Duration::from_secs(seconds), ..stream(0, "") };
+            turns.take(vec![&stream], &[], Time(60_000), Round { now: Time(1000 * seconds), length: SECOND }).len()
+        };
+        assert_eq!([take(0), take(1)], [0, 1]);
     }
 
     #[test]

@@ -83,7 +83,7 @@ impl Tracker {
                 receipt.add_phase(server, from.map(|stay| stay.phase), *to);
                 let is_cut_short =
                     matches!(reason, Reason::Retired { ending: Some(Ending::TimedOut | Ending::MovedBack), .. });
-                receipt.drains_cut_short += u64::from(is_cut_short && from.is_some());
+                receipt.drains_cut_short += u64::from(is_cut_short && from.is_some() && *to == Phase::Retired);
             }
             BackendEvent::Removed { server, .. } if receipt.has_lane(server) => {
                 receipt.add_phase(server, None, Phase::Retired);

@@ -92,7 +92,7 @@ fn a_retired_server_with_a_connection_is_still_a_drain(version: Version) {
 
     lab.until([&old], "retired");
     until_metric(&lab, "oldest_drain_seconds{backend=\"web\"}", |seconds| seconds > 1.0);
-    lab.until_warned("kill_at_timeout");
+    lab.until_warned("still has connections after the end of its drain");
     drop(socket);
     until_web_has(&lab, &[("oldest_drain_seconds", 0), ("blocked", 0)]);
 }

@@ -211,6 +211,8 @@ fn a_promotion_reaches_every_replica_and_a_fresh_one(version: Version) {
     until_all(&labs[..2], &old, "draining");
     let requests_to_old = || old.iter().map(App::requests).sum::<u64>();
     let (before, _load) = (requests_to_old(), labs[2].newcomers());
+    // The old version is proven first.
+    new[0].set_delay(Duration::from_millis(50));
     labs[2].agent.start();
 
     labs[2].until(&new, "serving");

@@ -13,20 +13,34 @@ each_haproxy!(
 
 fn unreadable(version: Version, apps: &[App]) -> Lab {
     let lab = Plan::with_servers(version, &slots(200)).sticky().tapped().serving(apps);
-    // An answer of the status comes from a fresh look.
-    lab.agent.until_status("all are proven", |status| status.backend("web")["proven"] == apps.len());
-    lab.tap.set(Fault::CutStates);
+    cut_after_a_look(&lab, apps);
     lab
+}
+
+fn cut_after_a_look(lab: &Lab, apps: &[App]) {
+    lab.tap.set(Fault::None);
+    // An answer of the status comes from a fresh look.
+    lab.agent.until_status("all are proven", |status| {
+        status.0["haproxy"]["connected"] == true && status.backend("web")["proven"] == apps.len()
+    });
+    lab.tap.set(Fault::CutStates);
 }
 
 fn a_drain_needs_only_a_spot_check(version: Version) {
     let apps = started::<4>("app");
     let lab = unreadable(version, &apps);
     let mut regular = lab.regular_of(&apps[0]);
+    let is_draining = || lab.row(&apps[0]).status() == "DRAIN";
 
-    lab.publish(replacing(&apps[..1], &apps[1..]));
+    // If a routine look fails before the change comes, the agent has no reading left to go by.
+    until("it drains", || {
+        lab.publish(apps.iter().map(ready));
+        cut_after_a_look(&lab, &apps);
+        lab.publish(replacing(&apps[..1], &apps[1..]));
+        until("the agent has tried", || is_draining() || lab.agent.status().0["haproxy"]["connected"] == false);
+        is_draining()
+    });
 
-    until("it drains", || lab.row(&apps[0]).status() == "DRAIN");
     lab.assert_newcomers_reach(&apps[1..]);
     assert_eq!(regular.get().served_by(), apps[0].name());
     lab.tap.set(Fault::None);

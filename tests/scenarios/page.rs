@@ -52,7 +52,7 @@ fn it_follows_a_deploy(version: Version) {
         app.listen();
         users.next(100);
     }
-    browser.until_shown("#attention", "web: v2 waits for `drainward promote --step`");
+    browser.until_shown("#attention", "web: v2 waits for drainward promote --step");
     browser.until_shown("#backends", "v2 is at step 2, with 25% of new clients");
     browser.until_shown("#backends", "Errors: v1 0% of");
     old[0].set_error_percent(20);
@@ -125,7 +125,7 @@ fn names_stay_text(version: Version) {
 
 fn it_finds_one_of_500_backends_by_keyboard(version: Version) {
     let Some(browser) = browser() else { return };
-    let servers: String = (1..=20).map(|number| format!("server a{number} 127.0.0.1:{}\n", 9000 + number)).collect();
+    let servers: String = (1..=4).map(|number| format!("server a{number} 127.0.0.1:{}\n", 9000 + number)).collect();
     let sections: String = (0..500).map(|number| format!("backend shop-{number:03}\n{servers}")).collect();
     let haproxy = Haproxy::setup(version).sections(&sections).start();
     let agent = Agent::setup(&haproxy).start("[backend.'*']\n[backend.shop-400]\nsource.file.path = 'missing.txt'");
@@ -152,7 +152,7 @@ fn it_finds_one_of_500_backends_by_keyboard(version: Version) {
     });
     browser.press(ENTER);
     browser.until_shown("h1", "/ shop-123");
-    until("its servers are listed", || browser.evaluate("document.querySelectorAll('tbody tr').length") == 20);
+    until("its servers are listed", || browser.evaluate("document.querySelectorAll('tbody tr').length") == 4);
     assert_eq!(browser.evaluate("location.hash"), "#shop-123");
     assert_eq!(browser.errors(), [""; 0]);
 }

@@ -219,7 +219,7 @@ fn a_peer_of_the_first_release_is_waited_for(version: Version) {
 
     // It must not take a step for a whole promotion.
     labs[1].agent.use_program(None);
-    labs[1].agent.cli(&["promote", "web", "--step"]).exited(1).saying("unknown variant");
+    labs[1].agent.cli(&["promote", "web", "--step"]).exited(1).saying("upgrade and restart it");
     labs[1].agent.cli(&["history"]).exited(1).saying("upgrade and restart it");
 }
 

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::support::*;
 
-newest_haproxy!(every_field_of_the_status_is_documented);
+newest_haproxy!(every_field_of_the_status_and_the_receipt_is_documented);
 
 const BEGIN: &str = "<!-- Generated from the source, down to the end mark. -->\n";
 const END: &str = "<!-- End of the generated part. -->\n";
@@ -132,7 +132,7 @@ fn fields(value: &Value, found: &mut BTreeSet<String>) {
     value.as_array().into_iter().flatten().for_each(|inner| fields(inner, found));
 }
 
-fn every_field_of_the_status_is_documented(version: Version) {
+fn every_field_of_the_status_and_the_receipt_is_documented(version: Version) {
     let [old, new] = ["old", "new"].map(App::start);
     let haproxy = Haproxy::setup(version).backend("web", &slots(4)).start();
     let file = EndpointsFile::listing([ready(&old).with("version", "v1")]);
@@ -147,6 +147,10 @@ fn every_field_of_the_status_is_documented(version: Version) {
     let mut found = BTreeSet::new();
     fields(&status.0, &mut found);
     assert_eq!(first_column("docs/commands.md", "The status"), found);
+
+    let mut found = BTreeSet::new();
+    fields(&agent.get("/v1/report").json(), &mut found);
+    assert_eq!(first_column("docs/commands.md", "The receipt"), found);
 }
 
 #[test]

@@ -20,8 +20,14 @@ function element(/** @type {string} */ kind, /** @type {any[]} */ ...children) {
   const [tag, ...classes] = kind.split(".");
   const made = document.createElement(tag);
   made.className = classes.join(" ");
-  made.append(...children.flat(2).filter((child) => child || child === 0));
+  made.append(...children.flat(2).filter((child) => child || child === 0).flatMap(withCode));
   return made;
+}
+
+/** The agent's texts have their commands in backticks. */
+function withCode(/** @type {any} */ child) {
+  if (typeof child !== "string" || !child.includes("`")) return child;
+  return child.split(/`([^`]+)`/).map((part, index) => (index % 2 ? Object.assign(element("code"), { textContent: part }) : part));
 }
 
 /** Changes only what differs, so that focus and selected text survive each refresh. */

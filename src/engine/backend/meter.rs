@@ -35,7 +35,9 @@ impl ManagedBackend {
         let before = std::mem::replace(&mut self.motion, motion);
         self.counted_at = traffic.map(|_| now).or(self.counted_at);
         let shows_servers = (motion != before || self.report.is_none()) && report.servers.len() <= SMALL_BACKEND;
-        let servers = report.servers.iter().take_while(|_| shows_servers).filter(|server| server.managed);
+        // The changes that have begun a deploy follow as events.
+        let shown = self.report.as_deref().filter(|_| motion != Motion::Rest).unwrap_or(report);
+        let servers = shown.servers.iter().take_while(|_| shows_servers).filter(|server| server.managed);
         (traffic.is_some() || motion != before).then(|| Sighting {
             generation,
             traffic,

@@ -3,7 +3,7 @@
 use super::keep::{self, Keeping, Need};
 use super::rollout::{self, Shift};
 use super::roster::Roster;
-use crate::model::{Capacity, Mode, Phase};
+use crate::model::{Capacity, Mode, Phase, Server};
 use crate::plan::facts::Facts;
 use crate::plan::reason::Reason;
 use crate::plan::server::decide;
@@ -36,7 +36,10 @@ pub fn aims(facts: &Facts<'_>, roster: &mut Roster<'_>, capacity: Capacity, weig
         joining += usize::from(is_awaited(member, facts));
     }
 
-    let need = Need { capacity, doubts_answer: facts.doubts_empty_answer() };
+    let awaits_first_check = !roster.state.has_served
+        && !members.iter().any(Member::takes_clients)
+        && members.iter().any(|member| is_awaited(member, facts) && is_first_check_out(member, facts));
+    let need = Need { capacity, doubts_answer: facts.doubts_empty_answer(), awaits_first_check };
     let keeping = keep::keep_serving(members, need, facts.peers.are_known());
     let kept_version = rollout::kept_version(roster.state, facts);
     let gate = Gate { capacity, joining, kept_version, abandoned_version: rollout::abandoned_version(roster.state) };
@@ -73,6 +76,11 @@ pub fn aims(facts: &Facts<'_>, roster: &mut Roster<'_>, capacity: Capacity, weig
 fn is_awaited(member: &Member<'_>, facts: &Facts<'_>) -> bool {
     let lacks_proof = !member.record.is_proven() && member.aim != Some(Aim::Serving);
     lacks_proof && member.live && member.is_wanted_in() && !member.is_overdue(facts)
+}
+
+fn is_first_check_out(member: &Member<'_>, facts: &Facts<'_>) -> bool {
+    let has_no_outcome = |server: &Server| server.last_check_passed.or(facts.probe_of(server)) != Some(false);
+    member.server.is_some_and(|server| server.tracks.is_none() && has_no_outcome(server))
 }
 
 /// Whatever is known of a yes matters only while the server is leaving.

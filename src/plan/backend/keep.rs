@@ -43,6 +43,8 @@ pub struct Need {
     pub capacity: Capacity,
     /// The source's answer is empty, and may be wrong.
     pub doubts_answer: bool,
+    /// The backend has never served, and the first check of a live server is still out.
+    pub awaits_first_check: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +69,8 @@ pub fn keep_serving(members: &[Member<'_>], need: Need, may_recall: bool) -> Vec
     let has_uncounted = !expected.capacity.has_working_server() && members.iter().any(serves_uncounted);
     let candidate = |(index, member)| Candidate::of(member, index, has_uncounted);
     let mut ranked: Vec<Candidate<'_>> = members.iter().enumerate().filter_map(candidate).collect();
+    // Which version's check comes back first is chance, and no reason for a takeover.
+    ranked.retain(|candidate| !(need.awaits_first_check && candidate.rank.claim.is_takeover()));
     ranked.sort_by_key(|candidate| candidate.rank);
     let held = pick(ranked.iter().filter(|it| it.rank.claim != Claim::StandIn).copied().collect(), expected);
 
@@ -180,7 +184,7 @@ fn taker<'a>(ranked: &[Candidate<'a>]) -> Option<Candidate<'a>> {
 }
 
 /// The best of the `ranked` candidates, as many as are needed beside the servers that count.
-fn pick(mut ranked: Vec<Candidate<'_>>, Need { capacity, doubts_answer }: Need) -> Vec<Candidate<'_>> {
+fn pick(mut ranked: Vec<Candidate<'_>>, Need { capacity, doubts_answer, .. }: Need) -> Vec<Candidate<'_>> {
     if capacity.is_met() && !doubts_answer {
         // Even a floor of 0 does not take out the only server that is wanted.
         ranked.retain(|candidate| !capacity.has_working_server() && candidate.rank.cause.is_none());
@@ -214,7 +218,8 @@ mod tests {
                 Rank { claim: *claim, is_unproven: !works, is_out_of_service: false, is_of_other_version, cause };
             Candidate { rank, version: Some(&versions[index]), index }
         };
-        let need = Need { capacity: Capacity { demand: 3, floor: 2, ..others }, doubts_answer };
+        let need =
+            Need { capacity: Capacity { demand: 3, floor: 2, ..others }, doubts_answer, awaits_first_check: false };
         pick(claims.iter().enumerate().map(candidate).collect(), need).iter().map(|it| it.index).collect()
     }
 
