@@ -10,6 +10,8 @@ const OUTCOMES = { under_way: ["◔ under way", ""], done: ["✓ done", "good"],
 
 /** @type {{overview?: any, receipts: any[], events: any[], revision?: number, heardAt?: Date, fault?: string}} */
 let known = { receipts: [], events: [] };
+/** @type {string[]} What each backend's card was drawn from. */
+let drawnFacts = [];
 let wake = () => {};
 
 const byId = (/** @type {string} */ id) => document.getElementById(id);
@@ -43,7 +45,7 @@ function update(/** @type {Node} */ parent, /** @type {any[]} */ ...children) {
   while (parent.childNodes.length > fresh.length) parent.lastChild.remove();
 }
 
-const number = (/** @type {number} */ count) => count.toLocaleString("en");
+const number = new Intl.NumberFormat("en").format;
 const counted = (/** @type {number} */ count, /** @type {string} */ noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const percent = (/** @type {number} */ rate) => `${+(100 * rate).toFixed(2)}%`;
 const phase = (/** @type {string} */ name, text = name) => element(`span.phase.${name}`, text);
@@ -252,7 +254,12 @@ function render() {
   const rank = (backend) => (problemsOf(backend).length ? 0 : backend.servers.is_deploying ? 1 : 2);
   const found = backends.filter((backend) => backend.name.toLowerCase().includes(wanted)).sort((a, b) => rank(a) - rank(b));
   byId("finder").hidden = backends.length < 2;
-  update(byId("backends"), found.map((backend) => backendCard(backend, isAlone)), !found.length && element("p.card.faint", "None."));
+  // Of hundreds of backends, few change from one refresh to the next.
+  const facts = found.map((it) => JSON.stringify([isAlone, { ...it, source: it.source.error, last_order: it.last_order?.reason }]));
+  const drawn = byId("backends").childNodes;
+  const cards = found.map((backend, index) => (facts[index] === drawnFacts[index] ? drawn[index] : backendCard(backend, isAlone)));
+  update(byId("backends"), cards, !found.length && element("p.card.faint", "None."));
+  drawnFacts = facts;
 
   const receiptLine = (receipt) => [
     time(receipt.started), link(receipt.backend), versionsOf(receipt), outcome(receipt),
