@@ -74,7 +74,7 @@ fn read(folder: &Path, above: &[String], modules: &mut BTreeMap<Names, Module>) 
             continue;
         } else if path.is_dir() {
             read(&path, &names, modules);
-        } else {
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
             modules
                 .entry(names)
                 .or_default()
