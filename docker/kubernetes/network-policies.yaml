@@ -8,7 +8,7 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports: [{ port: 8080 }]
-    # The agent's listener only reads, but it shows every server's address.
+    # The agent's listener takes no order, but it shows every server's address.
     - ports: [{ port: 9180 }]
       from:
         - podSelector:

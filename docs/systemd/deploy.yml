@@ -1,53 +1,35 @@
-# Restarts the apps one at a time behind two load balancers, whose agents are each other's `peers`.
-# The inventory has the groups `apps` and `balancers`, and an app's name there is its server's name in HAProxy.
+# Restarts the apps behind a fleet of load balancers, whose agents are each other's `peers`. It needs the drainward
+# command on the control machine, and no access to the balancers but a token. An app's name in the inventory's group
+# `apps` is its server's name in HAProxy.
 #
-#   ansible-playbook -i inventory deploy.yml
+#   DRAINWARD_TOKEN=… ansible-playbook -i inventory -e agent=https://lb1:9180 deploy.yml
 - name: Deploy with no request lost
   hosts: apps
-  serial: 1
-  become: true
+  serial: 2
+  # Each host goes through all tasks by itself. So one that the floor cannot spare yet holds up no other.
+  strategy: host_pinned
   gather_facts: false
   vars:
     # With no backend before it, the name means that machine in every backend.
     server: "{{ inventory_hostname }}"
     unit: app.service
   tasks:
-    # Without --wait, since a drain ends only once it has begun on every balancer.
-    - name: Take the server out
+    - name: Take the server out of every balancer, when its turn has come
       ansible.builtin.command:
-        argv: [drainward, drain, "{{ server }}", --json]
-      delegate_to: "{{ item }}"
-      loop: "{{ groups.balancers }}"
-      register: drain
-      changed_when: (drain.stdout | from_json).changed
-      # A drain is refused while the floor cannot spare the server.
-      until: drain.rc == 0
-      retries: 60
-      delay: 5
-
-    - name: Wait until no balancer has a request on it
-      ansible.builtin.command:
-        argv: [drainward, wait, --drained, "{{ server }}", --timeout, 1h]
-      delegate_to: "{{ groups.balancers[0] }}"
-      changed_when: false
+        argv: [drainward, drain, "{{ server }}", --wait, --timeout, 1h, --agent, "{{ agent }}"]
+      delegate_to: localhost
+      become: false
 
     # Your own steps go here.
     - name: Restart the app
       ansible.builtin.systemd:
         name: "{{ unit }}"
         state: restarted
+      become: true
 
-    - name: Put the server back
+    # If a host fails, the floor keeps the next ones from being taken out beside it.
+    - name: Put the server back, and wait until it serves on every balancer
       ansible.builtin.command:
-        argv: [drainward, undrain, "{{ server }}", --json]
-      delegate_to: "{{ item }}"
-      loop: "{{ groups.balancers }}"
-      register: undrain
-      changed_when: (undrain.stdout | from_json).changed
-
-    # If this fails, the play stops with the other servers untouched.
-    - name: Wait until it serves on every balancer
-      ansible.builtin.command:
-        argv: [drainward, wait, --up, "{{ server }}", --timeout, 5m]
-      delegate_to: "{{ groups.balancers[0] }}"
-      changed_when: false
+        argv: [drainward, undrain, "{{ server }}", --wait, --timeout, 5m, --agent, "{{ agent }}"]
+      delegate_to: localhost
+      become: false

@@ -1,9 +1,10 @@
-//! The routes that change something. Only the control socket has them.
+//! The one route that changes something. On the listener it takes a token.
 
+use std::fmt::Display;
+use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::State;
-use axum::extract::rejection::JsonRejection;
+use axum::extract::{FromRequest, Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
@@ -11,10 +12,14 @@ use axum::{Extension, Json, Router};
 use nix::unistd::{Uid, User};
 use serde::{Deserialize, Serialize};
 
+use super::access::gate::Gate;
+use super::caller::Caller;
 use super::error::error;
 use super::handle::Handle;
 use super::holders::out_of_reach;
-use crate::engine::{Drain, Order, Outcome, Rejection, Target};
+use super::spread;
+use crate::config::Reach;
+use crate::engine::{Drain, Order, Outcome, Pause, Rejection, Target};
 use crate::model::{Attribution, BackendName, Label, Remark};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +34,7 @@ pub struct OrderRequest {
 pub enum OrderBody {
     Drain {
         targets: Vec<String>,
+        #[serde(default)]
         force: bool,
         deadline_ms: Option<u64>,
         close_over_ms: Option<u64>,
@@ -38,9 +44,13 @@ pub enum OrderBody {
     },
     Pause {
         backend: Option<BackendName>,
+        #[serde(default)]
+        fleet: bool,
     },
     Resume {
         backend: Option<BackendName>,
+        #[serde(default)]
+        fleet: bool,
     },
     Promote {
         backend: BackendName,
@@ -62,7 +72,12 @@ impl OrderRequest {
     pub fn has_terms(&self) -> bool {
         self.reason.is_some()
             || self.order.closes_connections()
-            || matches!(self.order, OrderBody::Rollback { now: true, .. })
+            || matches!(
+                self.order,
+                OrderBody::Rollback { now: true, .. }
+                    | OrderBody::Pause { fleet: true, .. }
+                    | OrderBody::Resume { fleet: true, .. }
+            )
     }
 }
 
@@ -72,39 +87,68 @@ impl OrderBody {
     }
 }
 
-/// The user at the other end of the control socket, as the kernel has it.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Caller(pub Option<u32>);
+pub(super) fn routes(handle: Handle) -> Router {
+    Router::new().route("/v1/order", post(route)).with_state((handle, Arc::default()))
+}
 
-impl Caller {
-    async fn name(self) -> Label {
-        /// The users may be in a directory that does not answer.
-        const PATIENCE: Duration = Duration::from_secs(1);
-        let Self(Some(uid)) = self else { return "an unknown user".into() };
-        let lookup = tokio::task::spawn_blocking(move || User::from_uid(Uid::from_raw(uid)));
-        match tokio::time::timeout(PATIENCE, lookup).await {
-            Ok(Ok(Ok(Some(user)))) => user.name.into(),
-            _ => format!("uid {uid}").into(),
+async fn route(
+    State((handle, gate)): State<(Handle, Arc<Gate>)>,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+) -> Response {
+    let note_refusal = |why: &dyn Display| {
+        if let Caller::Remote { from, .. } = caller {
+            handle.metrics.count_refused_order();
+            gate.log_refusal(from, why);
         }
+    };
+    let (by, reach) = match caller {
+        Caller::Local { uid } => (name_of_user(uid).await, Reach::Everywhere),
+        Caller::Remote { from, is_encrypted } => {
+            let config = handle.snapshot().config.clone();
+            match gate.admit(&config, from, is_encrypted, request.headers()).await.inspect_err(|why| note_refusal(why))
+            {
+                Ok(access) => (format!("{} (token, from {from})", access.name).into(), access.reach),
+                Err(refusal) => return refusal.into_response(),
+            }
+        }
+    };
+    let OrderRequest { order, reason } = match Json::from_request(request, &()).await {
+        Ok(Json(request)) => request,
+        Err(why) => return error(why.status(), why.body_text()),
+    };
+    match take_order(&handle, order, Attribution::new(by, reason), reach).await {
+        Ok(Err(rejection @ Rejection::Forbidden(_))) => {
+            note_refusal(&rejection);
+            rejection.into_response()
+        }
+        Ok(outcome) => outcome.map(Json).into_response(),
+        Err(why) => error(StatusCode::BAD_REQUEST, why),
     }
 }
 
-pub(super) fn routes() -> Router<Handle> {
-    let route = async |State(handle), Extension(caller), body: Result<Json<OrderRequest>, JsonRejection>| match body {
-        Ok(Json(request)) => {
-            take_order(handle, caller, request).await.unwrap_or_else(|why| error(StatusCode::BAD_REQUEST, why))
-        }
-        Err(why) => error(why.status(), why.body_text()),
-    };
-    Router::new().route("/v1/order", post(route))
+async fn name_of_user(uid: Option<u32>) -> Label {
+    /// The users may be in a directory that does not answer.
+    const PATIENCE: Duration = Duration::from_secs(1);
+    let Some(uid) = uid else { return "an unknown user".into() };
+    let lookup = tokio::task::spawn_blocking(move || User::from_uid(Uid::from_raw(uid)));
+    match tokio::time::timeout(PATIENCE, lookup).await {
+        Ok(Ok(Ok(Some(user)))) => user.name.into(),
+        _ => format!("uid {uid}").into(),
+    }
 }
 
-async fn take_order(handle: Handle, caller: Caller, request: OrderRequest) -> Result<Response, String> {
+/// The outer error is for a target or a config that cannot be understood.
+async fn take_order(
+    handle: &Handle,
+    body: OrderBody,
+    given: Attribution,
+    reach: Reach,
+) -> Result<Result<Outcome, Rejection>, String> {
     let parse =
         |targets: Vec<String>| targets.iter().map(|target| target.parse()).collect::<Result<Vec<Target>, String>>();
-    let given = Attribution::new(caller.name().await, request.reason);
-    let closes_connections = request.order.closes_connections();
-    let order = match request.order {
+    let closes_connections = body.closes_connections();
+    let order = match body {
         OrderBody::Drain { targets, force, deadline_ms, close_over_ms } => Order::Drain(Drain {
             targets: parse(targets)?,
             force,
@@ -112,32 +156,59 @@ async fn take_order(handle: Handle, caller: Caller, request: OrderRequest) -> Re
             close_over: close_over_ms.map(Duration::from_millis),
         }),
         OrderBody::Undrain { targets } => Order::Undrain { targets: parse(targets)? },
-        OrderBody::Pause { backend } => Order::Pause(backend, true),
-        OrderBody::Resume { backend } => Order::Pause(backend, false),
+        OrderBody::Pause { backend, fleet } => Order::Pause(Pause { backend, paused: true, is_for_fleet: fleet }),
+        OrderBody::Resume { backend, fleet } => Order::Pause(Pause { backend, paused: false, is_for_fleet: fleet }),
         OrderBody::Promote { backend } => Order::Promote(backend),
         OrderBody::Step { backend } => Order::EndStep(backend),
         OrderBody::Rollback { backend, now } => Order::RollBack { backend, moves_sessions: now },
         OrderBody::Reload => {
-            tracing::info!(
-                by = given.by.as_str(),
-                reason = given.reason.as_ref().map(Label::as_str),
-                "by command: reload"
-            );
-            let outcome = handle.reload(Some(&given)).await?;
-            return Ok(Json(Outcome { by: Some(given.by), ..outcome }).into_response());
+            return match reach.admit(None) {
+                Ok(()) => reload(handle, given).await.map(Ok),
+                Err(why) => Ok(Err(Rejection::Forbidden(why))),
+            };
         }
     };
-    let mut outcome = handle.take_order(order, given).await;
+    let mut outcome = carry_out(handle, order, given, reach).await;
     if let (Ok(outcome), true) = (&mut outcome, closes_connections) {
         outcome.warnings.extend(out_of_reach(&handle.snapshot()).await);
     }
-    Ok(outcome.map(Json).into_response())
+    Ok(outcome)
+}
+
+async fn carry_out(handle: &Handle, order: Order, given: Attribution, reach: Reach) -> Result<Outcome, Rejection> {
+    let mut has_changed = false;
+    match &order {
+        Order::Pause(Pause { is_for_fleet: false, .. }) => return handle.take_order(order, given, reach).await,
+        // This replica does not wait for its peers before it stands still.
+        Order::Pause(pause) if pause.paused => {
+            let own = Order::Pause(Pause { is_for_fleet: false, ..pause.clone() });
+            has_changed = handle.take_order(own, given.clone(), reach.clone()).await?.changed;
+        }
+        _ => {}
+    }
+    let is_in_book = matches!(order, Order::Drain(_) | Order::Undrain { .. } | Order::Pause(_));
+    spread::catch_up(handle).await;
+    let mut outcome = handle.take_order(order, given, reach).await?;
+    outcome.changed |= has_changed;
+    if is_in_book {
+        outcome.warnings.extend(spread::spread(handle).await);
+    } else {
+        handle.peers.announce();
+    }
+    Ok(outcome)
+}
+
+async fn reload(handle: &Handle, given: Attribution) -> Result<Outcome, String> {
+    tracing::info!(by = given.by.as_str(), reason = given.reason.as_ref().map(Label::as_str), "by command: reload");
+    let outcome = handle.reload(Some(&given)).await?;
+    Ok(Outcome { by: Some(given.by), ..outcome })
 }
 
 impl IntoResponse for Rejection {
     fn into_response(self) -> Response {
         let code = match self {
             Self::Unknown(_) => StatusCode::NOT_FOUND,
+            Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::NotNow(_) => StatusCode::CONFLICT,
             Self::Impossible(_) => StatusCode::UNPROCESSABLE_ENTITY,
         };

@@ -9,7 +9,8 @@ use jiff::Timestamp;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
 use super::metrics::Metrics;
-use crate::config::{Config, ConfigError};
+use super::peers::link::Link;
+use crate::config::{Config, ConfigError, Reach};
 use crate::engine::{Order, Outcome, Rejection, Snapshot, Yes};
 use crate::journal::{Entry, Journal, Kind};
 use crate::model::{Attribution, BackendName, format_duration};
@@ -21,7 +22,7 @@ const READ_PATIENCE: Duration = Duration::from_secs(20);
 
 pub enum Request {
     Look { backends: Option<Vec<BackendName>>, all_counters: bool, ticket: u64 },
-    Order(Order, Attribution, oneshot::Sender<Result<Outcome, Rejection>>),
+    Order(Order, Attribution, Reach, oneshot::Sender<Result<Outcome, Rejection>>),
     Promise(Vec<Yes>, oneshot::Sender<()>),
     Reload(Box<Config>, oneshot::Sender<Outcome>),
 }
@@ -64,6 +65,7 @@ pub struct Handle {
     pub reread: Arc<Mutex<Reread>>,
     pub metrics: Arc<Metrics>,
     pub journal: Journal,
+    pub peers: Arc<Link>,
     /// By this an agent knows itself among its peers.
     pub instance: u64,
 }
@@ -101,8 +103,8 @@ impl Handle {
         ticket
     }
 
-    pub async fn take_order(&self, order: Order, given: Attribution) -> Result<Outcome, Rejection> {
-        self.ask(|reply| Request::Order(order, given, reply))
+    pub async fn take_order(&self, order: Order, given: Attribution, reach: Reach) -> Result<Outcome, Rejection> {
+        self.ask(|reply| Request::Order(order, given, reach, reply))
             .await
             .unwrap_or_else(|| Err(Rejection::NotNow(STOPPING.into())))
     }

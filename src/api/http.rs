@@ -38,7 +38,7 @@ pub(super) fn routes(handle: &Handle, clients: &Arc<Clients>, audience: Audience
         .route("/v1/why", get(why::route).with_state(Inquirer::new(handle.clone(), audience)))
         .route("/v1/report", get(records::report).with_state(records.clone()))
         .route("/v1/history", get(records::history).with_state(records))
-        .route("/v1/peer", page(JSON, Freshness::AsKnown, peers::page))
+        .route("/v1/peer", peers::route::route(handle))
 }
 
 fn page(content_type: &'static str, page: Page) -> MethodRouter {

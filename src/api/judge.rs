@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::engine::{Fleet, Machine, OldWorkers, Rejection, Selection, Snapshot, Target, Yes};
 use crate::haproxy::ServerPath;
 use crate::journal::{ErrorLimit, Receipt};
-use crate::model::{Address, BackendName, Bypass, Destination, EndpointState, Label, Phase, counted, printable};
+use crate::model::{
+    Address, BackendName, Bypass, Destination, EndpointState, Label, Phase, ServerKey, counted, printable,
+};
 use crate::plan::{Reason, ServerReport, Wait};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -372,12 +374,9 @@ fn mind_bypasses(
 }
 
 fn by_address(selection: &Selection<'_>) -> Vec<Target> {
-    // Two HAProxies may resolve a host name differently, but they declare its server alike.
-    let of_server = |server: &&ServerReport| match (&server.name, server.address) {
-        (Some(name), address) if address.is_none() || server.declared_by_host => {
-            Some(Machine::Name(name.as_str().into()))
-        }
-        (_, address) => address.map(Machine::Address),
+    let of_server = |server: &&ServerReport| match server.key()? {
+        ServerKey::Name(name) => Some(Machine::Name(name.as_str().into())),
+        ServerKey::Address(address) => Some(Machine::Address(address)),
     };
     let machines =
         selection.servers.iter().filter_map(of_server).chain(selection.elsewhere.iter().copied().map(Machine::Address));

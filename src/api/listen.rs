@@ -1,6 +1,7 @@
-//! The two listeners: read-only HTTP, and the control socket, which file permissions guard. Each has a thread and a
+//! The two listeners: HTTP, which tokens guard, and the control socket, which file permissions do. Each has a thread and a
 //! share of the open files to itself, so that its clients can hold up neither the loop nor the other.
 
+use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
@@ -8,13 +9,14 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
-use axum::{Extension, Router};
+use axum::Router;
 use socket2::SockRef;
 use tokio::net::UnixStream;
 use tokio_util::sync::DropGuard;
 
+use super::access::tls::Identity;
+use super::caller::Caller;
 use super::clients::{Client, Clients};
-use super::control::Caller;
 use super::handle::Handle;
 use super::limits::Limits;
 use super::why::Audience;
@@ -93,10 +95,10 @@ async fn logging_failure(serving: impl Future<Output = io::Result<()>>) {
 
 async fn serve_control(listener: UnixListener, handle: Handle, clients: Arc<Clients>) -> io::Result<()> {
     let listener = tokio::net::UnixListener::from_std(listener)?;
-    let router = http::routes(&handle, &clients, Audience::Operators).merge(control::routes().with_state(handle));
-    let serve = |stream: UnixStream, client, router: Router| {
-        let caller = Caller(stream.peer_cred().ok().map(|credentials| credentials.uid()));
-        connection::serve(stream, client, router.layer(Extension(caller)))
+    let router = http::routes(&handle, &clients, Audience::Operators).merge(control::routes(handle));
+    let serve = |stream: UnixStream, _, client, router| {
+        let uid = stream.peer_cred().ok().map(|credentials| credentials.uid());
+        connection::serve(stream, Caller::Local { uid }, client, router)
     };
     accept(|| listener.accept(), serve, &clients, &router).await;
     Ok(())
@@ -104,14 +106,19 @@ async fn serve_control(listener: UnixListener, handle: Handle, clients: Arc<Clie
 
 async fn serve_http(listener: std::net::TcpListener, handle: Handle, clients: Arc<Clients>) -> io::Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
-    let router = http::routes(&handle, &clients, Audience::Anyone);
-    accept(|| listener.accept(), connection::serve_tcp, &clients, &router).await;
+    let router = http::routes(&handle, &clients, Audience::Anyone).merge(control::routes(handle.clone()));
+    let identity: Arc<Identity> = Arc::default();
+    let serve = |stream, from: SocketAddr, client, router| {
+        let tls = Some(handle.snapshot().config.tls.clone()).filter(|tls| tls.cert_file.is_some());
+        connection::serve_tcp(stream, from.ip().to_canonical(), tls.map(|tls| (tls, identity.clone())), client, router)
+    };
+    accept(|| listener.accept(), serve, &clients, &router).await;
     Ok(())
 }
 
 async fn accept<Stream, Address, Accepting, Served>(
     next: impl Fn() -> Accepting,
-    serve: impl Fn(Stream, Client, Router) -> Served,
+    serve: impl Fn(Stream, Address, Client, Router) -> Served,
     clients: &Arc<Clients>,
     router: &Router,
 ) where
@@ -119,12 +126,12 @@ async fn accept<Stream, Address, Accepting, Served>(
     Served: Future<Output = ()> + Send + 'static,
 {
     loop {
-        let Ok((stream, _)) = next().await else {
+        let Ok((stream, from)) = next().await else {
             // Out of files, most likely, which trying again at once would not mend.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
         let Some(client) = clients.admit().await else { return };
-        tokio::spawn(serve(stream, client, router.clone()));
+        tokio::spawn(serve(stream, from, client, router.clone()));
     }
 }

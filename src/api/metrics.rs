@@ -11,7 +11,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use crate::clock::now;
-use crate::engine::{BackendEvent, BackendView, Event, Snapshot};
+use crate::engine::{BackendEvent, BackendView, Event, PeerView, Snapshot};
 use crate::log_queue::LogQueue;
 use crate::model::{BackendName, Phase, Time};
 use crate::plan::{Report, Warning};
@@ -25,6 +25,7 @@ pub struct Metrics {
     socket_errors: Counter,
     refusals: Counter,
     reloads: Counter,
+    refused_orders: Counter,
     drains: Histograms,
     reactions: Histograms,
     started_at: Time,
@@ -36,6 +37,7 @@ impl Default for Metrics {
             socket_errors: Counter::default(),
             refusals: Counter::default(),
             reloads: Counter::default(),
+            refused_orders: Counter::default(),
             drains: Family::new_with_constructor(|| {
                 Histogram::new([1.0, 5.0, 15.0, 60.0, 300.0, 1800.0, 3600.0, 7200.0, 28800.0])
             }),
@@ -77,6 +79,10 @@ impl Metrics {
         }
     }
 
+    pub fn count_refused_order(&self) {
+        self.refused_orders.inc();
+    }
+
     pub fn render(&self, snapshot: &Snapshot, now: Time) -> String {
         let mut registry = Registry::with_prefix("drainward");
         for backend in snapshot.backends.keys() {
@@ -86,6 +92,8 @@ impl Metrics {
         registry.register("socket_errors", "Passes that the stats socket cut short", self.socket_errors.clone());
         registry.register("commands_refused", "Steps that HAProxy refused", self.refusals.clone());
         registry.register("reloads", "Reloads and restarts of HAProxy that the agent has seen", self.reloads.clone());
+        let help = "Orders on the listener that lacked the right token, or TLS";
+        registry.register("orders_refused", help, self.refused_orders.clone());
         registry.register("drain_duration_seconds", "Time from draining to retired", self.drains.clone());
         registry.register("reaction_seconds", "Time from a source's change to HAProxy's", self.reactions.clone());
         let dropped = ConstCounter::new(LogQueue::dropped());
@@ -176,6 +184,11 @@ fn overall(registry: &mut Registry, snapshot: &Snapshot) {
             "peers_unreachable",
             "Peers that cannot be asked",
             peers.iter().filter(|peer| peer.answer.is_err()).count() as f64,
+        ),
+        (
+            "peers_unproven",
+            "Peers whose orders are not taken, since they lack the peers' token",
+            peers.iter().filter_map(PeerView::lack_of_proof).count() as f64,
         ),
     ] {
         let gauge: Gauge<f64, AtomicU64> = Gauge::default();

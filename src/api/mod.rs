@@ -1,5 +1,7 @@
 //! What the agent serves, over HTTP and over its control socket, and what it asks of its peers.
 
+mod access;
+mod caller;
 mod clients;
 mod connection;
 mod control;
@@ -18,12 +20,16 @@ mod peers;
 mod records;
 mod reply;
 mod sharing;
+mod spread;
 pub mod status;
 mod thread;
 mod verdict;
 mod wait;
 pub mod why;
 
+pub use access::tls::{plain_client, read_authorities, tls_client};
+pub use access::token::{LONGEST as LONGEST_TOKEN, Token};
+pub use access::try_files as try_access_files;
 pub use control::{OrderBody, OrderRequest};
 pub use deployed::Deployment;
 pub use handle::{Handle, Request, Reread, Scope};
@@ -31,13 +37,9 @@ pub use judge::{Goal, Question, WaitAnswer, comma_separated, judge};
 pub use listen::{CONTROL_SOCKET, Listeners};
 pub use metrics::Metrics;
 #[cfg(feature = "internals")]
-pub use peers::peer_backends;
-pub use peers::{ask_peers_once, follow_peers};
+pub use peers::answer::peer_backends;
+pub use peers::link::Link as PeerLink;
+pub use peers::poller::{PeerSettings, ask_peers_once, follow_peers};
 pub use records::{MOST_RECEIPTS, Since};
 pub use reply::{Reply, ReplyError};
 pub use thread::spawn as spawn_thread;
-
-/// A client that goes only where it is told, and needs no CA certificates on the machine.
-pub fn plain_client() -> reqwest::ClientBuilder {
-    reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).tls_certs_only([])
-}

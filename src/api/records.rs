@@ -160,7 +160,9 @@ impl Records {
             let having =
                 fleet.peers.iter().filter(|peer| peer.answer.as_ref().map_or(true, |it| it.contains_key(backend)));
             let asking = having.map(async |peer| match &peer.answer {
-                Ok(_) => (&peer.name, peers::ask_for(&peer.name, "report", &query).await),
+                Ok(_) => {
+                    (&peer.name, peers::questions::ask_for(&self.handle.peers, &peer.name, "report", &query).await)
+                }
                 Err(fault) => (&peer.name, Err(fault.clone())),
             });
             for (name, theirs) in join_all(asking).await {

@@ -50,6 +50,10 @@ impl Reply {
         serde_json::from_slice(&self.body).ok().map(|Refusal { error }| printable(&error))
     }
 
+    pub(super) fn body(&self) -> &[u8] {
+        &self.body
+    }
+
     pub(super) fn count(&self, byte: u8) -> usize {
         memchr::memchr_iter(byte, &self.body).count()
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::engine::{BackendView, Snapshot};
+use crate::engine::{BackendView, PeerOrders, PeerView, Snapshot};
 use crate::model::{
     Address, Attribution, BackendName, Capacity, Counters, Label, Mode, Phase, ServerName, Stage, Time,
 };
@@ -32,6 +32,9 @@ pub struct Peer {
     pub ok: bool,
     pub error: Option<String>,
     pub timed_out: bool,
+    /// It shares no orders, so each has to be given to it too.
+    #[serde(default)]
+    pub first_release: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -141,7 +144,14 @@ impl<S> Status<S> {
             ok: peer.answer.is_ok(),
             error: peer.answer.as_ref().err().cloned(),
             timed_out: peer.given_up,
+            first_release: peer.orders == PeerOrders::FirstRelease,
         });
+        let uninformed = (snapshot.is_newcomer && snapshot.fleet.asked).then(|| {
+            "no peer has told this new replica the fleet's orders, so it is not ready before startup_timeout; see to \
+             its peers, or set `peer_timeout`"
+                .into()
+        });
+        let unproven = snapshot.fleet.peers.iter().filter_map(PeerView::lack_of_proof);
         Self {
             haproxy: Haproxy {
                 connected: snapshot.is_connected(),
@@ -150,7 +160,14 @@ impl<S> Status<S> {
                 error: snapshot.socket_error.clone(),
             },
             ready: snapshot.ready,
-            warnings: snapshot.files_error.iter().chain(&snapshot.state_error).cloned().collect(),
+            warnings: snapshot
+                .files_error
+                .iter()
+                .chain(&snapshot.state_error)
+                .cloned()
+                .chain(unproven)
+                .chain(uninformed)
+                .collect(),
             peers: peers.collect(),
             backends,
         }

@@ -14,7 +14,7 @@ use super::deployed::{self, Deployment};
 use super::error::error;
 use super::handle::{Handle, Scope};
 use super::judge::WaitAnswer;
-use super::peers::Asker;
+use super::peers::questions::Asker;
 use super::records::Records;
 use super::sharing::{Budget, LOOK_PATIENCE, Looks};
 use crate::engine::{PeerView, Rejection, Snapshot};

@@ -18,7 +18,7 @@ use super::error::error;
 use super::handle::{Handle, Scope};
 use super::judge::{comma_separated, parse_targets};
 use super::parking::{Blocker, Parking};
-use super::peers::Asker;
+use super::peers::questions::Asker;
 use super::records::Records;
 use super::sharing::{Budget, LOOK_PATIENCE, Looks};
 use super::verdict::{Poll, Verdicts};
@@ -117,7 +117,7 @@ impl Waits {
             records: Records::new(handle.clone()),
             looks: Looks::start(handle.clone()),
             parking: Parking::start(handle.clone()),
-            peers: Asker::new(clients.limits.peer_questions),
+            peers: Asker::new(handle.peers.clone(), clients.limits.peer_questions),
             eager: Semaphore::new(MOST_EAGER),
             small_questions: Budget::default(),
             large_questions: Budget::default(),

@@ -123,7 +123,15 @@ impl Inquirer {
         let targets = comma_separated(&verdict.for_peers);
         let asking = asked.map(async |peer| {
             let answer = match &peer.answer {
-                Ok(_) => peers::ask_for(&peer.name, "why", &[("target", &targets), ("local", "true")]).await,
+                Ok(_) => {
+                    peers::questions::ask_for(
+                        &self.handle.peers,
+                        &peer.name,
+                        "why",
+                        &[("target", &targets), ("local", "true")],
+                    )
+                    .await
+                }
                 Err(fault) => Err(fault.clone()),
             };
             let error = answer.as_ref().err().map(|why| why.as_str().into());

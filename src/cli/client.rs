@@ -7,15 +7,18 @@ use std::time::Duration;
 use clap::Args;
 use reqwest::{Client, RequestBuilder, StatusCode};
 use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep};
 use url::Url;
 
 use super::output::Failure;
-use crate::api::{CONTROL_SOCKET, Reply, ReplyError, plain_client};
+use crate::api::{CONTROL_SOCKET, Reply, ReplyError, Token, plain_client, read_authorities, tls_client};
 use crate::config::{Config, DEFAULT_PATH, default_state_dir};
 use crate::model::{find_cause, root_cause};
 
 /// Longer than a pass can wait on a socket that hangs.
 const PATIENCE: Duration = Duration::from_secs(30);
+const THROTTLED_PATIENCE: Duration = Duration::from_secs(5);
+const THROTTLED_RETRY: Duration = Duration::from_millis(200);
 /// This is enough for the status of over 200,000 servers.
 const LARGEST_ANSWER: usize = 64 << 20;
 
@@ -24,10 +27,17 @@ pub(super) struct Local {
     /// The agent's state_dir, in place of a config
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
+    /// The certificates to trust for an https:// agent [default: `tls.ca_file` of the config, or the system's]
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
 }
 
 impl Local {
-    pub fn agent(&self, config: Option<&Path>) -> Result<Agent, Failure> {
+    /// The agent at this URL, or else the one on this machine.
+    pub fn agent(&self, url: Option<&str>, config: Option<&Path>) -> Result<Agent, Failure> {
+        if let Some(url) = url {
+            return self.agent_at(url, config);
+        }
         let dir = match (&self.state_dir, config) {
             (Some(dir), _) => dir.clone(),
             (None, None) if !Path::new(DEFAULT_PATH).exists() => default_state_dir(),
@@ -35,6 +45,21 @@ impl Local {
         };
         let socket = dir.join(CONTROL_SOCKET);
         Agent::new(plain_client().unix_socket(socket.clone()), "http://drainward".into(), socket.display().to_string())
+    }
+
+    fn agent_at(&self, url: &str, config: Option<&Path>) -> Result<Agent, Failure> {
+        let parsed = Url::parse(&if url.contains("://") { url.into() } else { format!("http://{url}") });
+        let url = parsed.ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or_else(|| Failure::Usage("--agent takes a URL such as http://lb1:9180".into()))?;
+        let builder =
+            if url.scheme() == "https" { tls_client(self.trusted(config)?.as_deref()) } else { plain_client() };
+        Agent::new(builder, url.as_str().trim_end_matches('/').into(), url.origin().ascii_serialization())
+    }
+
+    /// A command with `--agent` needs no config, so one that cannot be read is no error.
+    fn trusted(&self, config: Option<&Path>) -> Result<Option<String>, Failure> {
+        let in_config = || Config::ca_file_in(config.unwrap_or(Path::new(DEFAULT_PATH))).ok().flatten();
+        self.ca_file.clone().or_else(in_config).as_deref().map(read_authorities).transpose().map_err(Failure::Usage)
     }
 }
 
@@ -63,14 +88,6 @@ impl From<Trouble> for Failure {
 }
 
 impl Agent {
-    pub fn at(url: &str) -> Result<Self, Failure> {
-        let parsed = Url::parse(&if url.contains("://") { url.into() } else { format!("http://{url}") });
-        let url = parsed.ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.ok_or_else(|| Failure::Usage("--agent takes a URL such as http://lb1:9180".into()))?;
-        let builder = if url.scheme() == "https" { Client::builder().no_proxy() } else { plain_client() };
-        Self::new(builder, url.as_str().trim_end_matches('/').into(), url.origin().ascii_serialization())
-    }
-
     fn new(builder: reqwest::ClientBuilder, base: String, name: String) -> Result<Self, Failure> {
         // A name may stand for several agents, so each request finds one afresh.
         let builder = builder.timeout(PATIENCE).connect_timeout(Duration::from_secs(3)).pool_max_idle_per_host(0);
@@ -78,33 +95,53 @@ impl Agent {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<T, Trouble> {
-        self.send(self.client.get(format!("{}{path}", self.base)).query(query)).await
+        self.interpret(self.send(self.client.get(format!("{}{path}", self.base)).query(query)).await?)
     }
 
-    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl serde::Serialize) -> Result<T, Trouble> {
-        self.send(self.client.post(format!("{}{path}", self.base)).json(body)).await
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl serde::Serialize,
+        token: Option<&Token>,
+    ) -> Result<T, Trouble> {
+        let began = Instant::now();
+        loop {
+            let request = self.client.post(format!("{}{path}", self.base)).json(body);
+            let reply = self.send(token.into_iter().fold(request, |it, token| it.bearer_auth(token.expose()))).await?;
+            // Others at this address may have used up the attempts.
+            if reply.status != StatusCode::TOO_MANY_REQUESTS || began.elapsed() > THROTTLED_PATIENCE {
+                return self.interpret(reply);
+            }
+            sleep(THROTTLED_RETRY).await;
+        }
     }
 
-    async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Trouble> {
+    async fn send(&self, request: RequestBuilder) -> Result<Reply, Trouble> {
         let unreachable = |error: reqwest::Error| {
             let kind = find_cause(&error).map(io::Error::kind);
-            let cause = root_cause(&error.without_url());
-            let cure = if kind == Some(io::ErrorKind::PermissionDenied) {
-                "run this as its user or as root"
-            } else {
-                "is `drainward run` running?"
+            let cure = match (kind, find_cause(&error)) {
+                (_, Some(rustls::Error::InvalidCertificate(_))) => {
+                    "use a name that its certificate has, and give --ca-file"
+                }
+                (_, Some(_)) => "has its config a `tls.cert_file`?",
+                (Some(io::ErrorKind::PermissionDenied), _) => "run this as its user or as root",
+                _ => "is `drainward run` running?",
             };
+            let cause = root_cause(&error.without_url());
             Trouble::Passing(format!("cannot reach the agent at {}: {cause}; {cure}", self.name))
         };
         let response = request.send().await.map_err(unreachable)?;
-        let reply = Reply::read(response, LARGEST_ANSWER).await.map_err(|error| match error {
+        Reply::read(response, LARGEST_ANSWER).await.map_err(|error| match error {
             ReplyError::Transport(error) => unreachable(error),
             ReplyError::TooLarge => Trouble::Passing(format!(
                 "the answer of {} is over the limit of {} MiB",
                 self.name,
                 LARGEST_ANSWER >> 20
             )),
-        })?;
+        })
+    }
+
+    fn interpret<T: DeserializeOwned>(&self, reply: Reply) -> Result<T, Trouble> {
         if let Some(document) = reply.document() {
             return Ok(document);
         }
@@ -120,7 +157,10 @@ impl Agent {
         let why = reply.error().ok_or_else(strange)?;
         Err(match code {
             StatusCode::BAD_REQUEST => Trouble::Final(Failure::Usage(why)),
-            StatusCode::NOT_FOUND | StatusCode::UNPROCESSABLE_ENTITY => Trouble::Final(Failure::Failed(why)),
+            StatusCode::UNAUTHORIZED
+            | StatusCode::FORBIDDEN
+            | StatusCode::NOT_FOUND
+            | StatusCode::UNPROCESSABLE_ENTITY => Trouble::Final(Failure::Failed(why)),
             _ => Trouble::Passing(why),
         })
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clap::Args;
 
-use super::client::{Agent, Local};
+use super::client::Local;
 use super::output::{Failure, note, say, say_json};
 use crate::api::Since;
 use crate::journal::{Entry, History};
@@ -29,7 +29,7 @@ pub(super) struct Recall {
 
 impl Recall {
     pub async fn run(self, config: Option<&Path>) -> Result<(), Failure> {
-        let agent = self.agent.as_deref().map_or_else(|| self.local.agent(config), Agent::at)?;
+        let agent = self.local.agent(self.agent.as_deref(), config)?;
         let query = [("backend", self.backend.as_ref().map(BackendName::as_str)), ("since", self.since.as_deref())];
         let query: Vec<(&str, &str)> = query.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
         let history: History = agent.get("/v1/history", &query).await?;

@@ -112,8 +112,10 @@ async fn execute(command: Command, config: Option<&std::path::Path>) -> Result<(
         Command::Run { setup, logging } => {
             let path = config.map(std::path::Path::to_path_buf);
             logging.start().map_err(|error| Failure::Failed(format!("cannot start: {error}")))?;
-            let config = setup.load(config)?;
-            crate::daemon::run(config, Arc::new(move || setup.load(path.as_deref()))).await.map_err(Failure::Failed)
+            let config = setup.load_to_run(config)?;
+            crate::daemon::run(config, Arc::new(move || setup.load_to_run(path.as_deref())))
+                .await
+                .map_err(Failure::Failed)
         }
         Command::Init(init) => init.run().await,
         Command::Generate(generate) => generate.run(Cli::command()),
@@ -126,8 +128,12 @@ async fn execute(command: Command, config: Option<&std::path::Path>) -> Result<(
         Command::History(recall) => recall.run(config).await,
         Command::Drain(drain) => drain.run(config).await,
         Command::Undrain(undrain) => undrain.run(config).await,
-        Command::Pause(it) => it.common.run(config, OrderBody::Pause { backend: it.backend }, None).await,
-        Command::Resume(it) => it.common.run(config, OrderBody::Resume { backend: it.backend }, None).await,
+        Command::Pause(it) => {
+            it.common.run(config, OrderBody::Pause { backend: it.backend, fleet: it.fleet }, None).await
+        }
+        Command::Resume(it) => {
+            it.common.run(config, OrderBody::Resume { backend: it.backend, fleet: it.fleet }, None).await
+        }
         Command::Promote(promote) => promote.run(config).await,
         Command::Rollback(rollback) => rollback.run(config).await,
         Command::Reload(common) => common.run(config, OrderBody::Reload, None).await,

@@ -1,19 +1,22 @@
 //! The commands that change something.
 
-use std::path::Path;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 
 use super::client::{Local, Trouble};
 use super::output::{Failure, note};
 use super::wait::{self, Awaited, Progress, TARGET_HELP};
-use crate::api::{Goal, OrderBody, OrderRequest, Question, WaitAnswer};
+use crate::api::{Goal, LONGEST_TOKEN, OrderBody, OrderRequest, Question, Token, WaitAnswer};
 use crate::engine::{Outcome, Target};
 use crate::model::{BackendName, Remark};
 use crate::syntax::Span;
 
+const TOKEN_VARIABLE: &str = "DRAINWARD_TOKEN";
 const TERMS_PASSED_OVER: &str = "the running agent is of an earlier release, and has taken the order without its \
-    reason, deadline, window or --now; restart the agent, and give the order again";
+    reason, deadline, window, --now or --fleet; restart the agent, and give the order again";
 
 #[derive(Debug, Args)]
 pub(super) struct Common {
@@ -26,6 +29,12 @@ pub(super) struct Common {
     /// Print the outcome as JSON
     #[arg(long)]
     json: bool,
+    /// Give the order to the agent at this URL, in place of a config
+    #[arg(long, value_name = "URL")]
+    agent: Option<String>,
+    /// With --agent, the file that holds your token [default: the token in $DRAINWARD_TOKEN]
+    #[arg(long, value_name = "FILE", requires = "agent")]
+    token_file: Option<PathBuf>,
     #[command(flatten)]
     local: Local,
 }
@@ -70,6 +79,9 @@ pub(super) struct Undrain {
 pub(super) struct AnyBackend {
     /// The backend [default: all]
     pub backend: Option<BackendName>,
+    /// On every replica, and not only on this one
+    #[arg(long)]
+    pub fleet: bool,
     #[command(flatten)]
     pub common: Common,
 }
@@ -140,6 +152,19 @@ impl Rollback {
 }
 
 impl Common {
+    /// The file may be a pipe, as from a store of secrets.
+    fn token(&self) -> Result<Option<Token>, String> {
+        let Some(path) = &self.token_file else {
+            let given = std::env::var_os(TOKEN_VARIABLE).filter(|text| self.agent.is_some() && !text.is_empty());
+            return given.map(|text| Token::parse(text.as_encoded_bytes(), TOKEN_VARIABLE)).transpose();
+        };
+        let mut bytes: Vec<u8> = Vec::new();
+        let read = File::open(path).and_then(|file| file.take(4 * LONGEST_TOKEN as u64).read_to_end(&mut bytes));
+        // Its name is left out, since someone may have given the token itself.
+        read.map_err(|error| format!("cannot read the --token-file: {error}; give the path of a file with the token"))?;
+        Token::parse(&bytes, "the --token-file").map(Some)
+    }
+
     /// With `then`, the order is repeated until it is admitted, and the command waits for that question's yes.
     pub async fn run(self, config: Option<&Path>, order: OrderBody, then: Option<Question>) -> Result<(), Failure> {
         let mut progress = Progress::new(self.timeout);
@@ -149,9 +174,10 @@ impl Common {
             let reason = self.reason.as_deref().map(str::parse::<Remark>).transpose();
             let order =
                 OrderRequest { order, reason: reason.map_err(|why| Failure::Usage(format!("--reason: {why}")))? };
-            let agents = [self.local.agent(config)?];
+            let agents = [self.local.agent(self.agent.as_deref(), config)?];
+            let token = self.token().map_err(Failure::Usage)?;
             let mut outcome: Outcome = loop {
-                match progress.within(&agents[0], agents[0].post("/v1/order", &order)).await {
+                match progress.within(&agents[0], agents[0].post("/v1/order", &order, token.as_ref())).await {
                     Err(Trouble::Passing(why)) if then.is_some() || progress.left().is_zero() => {
                         progress.waiting_for(vec![why])?
                     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clap::{Args, value_parser};
 
-use super::client::{Agent, Local};
+use super::client::Local;
 use super::output::{Failure, say, say_json};
 use super::receipt;
 use crate::api::MOST_RECEIPTS;
@@ -30,7 +30,7 @@ pub(super) struct Report {
 
 impl Report {
     pub async fn run(self, config: Option<&Path>) -> Result<(), Failure> {
-        let agent = self.agent.as_deref().map_or_else(|| self.local.agent(config), Agent::at)?;
+        let agent = self.local.agent(self.agent.as_deref(), config)?;
         let (backend, last) = (self.backend.as_str(), self.last.unwrap_or(1).to_string());
         let receipts: Vec<Receipt> = agent.get("/v1/report", &[("backend", backend), ("last", &last)]).await?;
         match (receipts.first(), self.json, self.last) {

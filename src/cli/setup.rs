@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
+use crate::api::try_access_files;
 use crate::config::{Config, ConfigError, DEFAULT_PATH, Listen};
 use crate::haproxy::Socket;
 
@@ -20,7 +21,7 @@ pub(super) struct Setup {
     /// The folder for the lock, the state and the control socket
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
-    /// Where to serve read-only HTTP, or `off`
+    /// Where to serve HTTP, or `off`
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<Listen>,
 }
@@ -44,6 +45,13 @@ impl Setup {
             config.state_dir = here.join(dir);
         }
         config.listen = self.listen.map_or(config.listen, |listen| listen.0);
+        Ok(config)
+    }
+
+    /// An agent that runs also needs the tokens and certificates that its config names.
+    pub fn load_to_run(&self, path: Option<&Path>) -> Result<Config, ConfigError> {
+        let config = self.load(path)?;
+        try_access_files(&config).map_err(|why| ConfigError::new(&why))?;
         Ok(config)
     }
 }

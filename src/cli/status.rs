@@ -33,7 +33,7 @@ pub(super) struct Show {
 
 impl Show {
     pub async fn run(self, config: Option<&Path>) -> Result<(), Failure> {
-        let agent = self.agent.as_deref().map_or_else(|| self.local.agent(config), Agent::at)?;
+        let agent = self.local.agent(self.agent.as_deref(), config)?;
         if !self.watch {
             let status = self.fetch(&agent).await?;
             if self.json {
@@ -103,6 +103,9 @@ fn render(status: &Status) -> String {
     }];
     lines.extend(status.warnings.iter().map(|warning| format!("warning: {warning}")));
     lines.extend(status.peers.iter().map(|peer| match &peer.error {
+        None if peer.first_release => {
+            format!("peer {}: ok, but of the first release; give it each order too", peer.address)
+        }
         None => format!("peer {}: ok", peer.address),
         Some(error) if peer.timed_out => format!("peer {}: left out after peer_timeout: {error}", peer.address),
         Some(error) => format!("peer {}: cannot be asked: {error}", peer.address),

@@ -85,8 +85,8 @@ impl Wait {
 
     fn agents(&self, config: Option<&Path>) -> Result<Vec<Agent>, Failure> {
         match self.agent.as_slice() {
-            [] => Ok(vec![self.local.agent(config)?]),
-            urls => urls.iter().map(|url| Agent::at(url)).collect(),
+            [] => Ok(vec![self.local.agent(None, config)?]),
+            urls => urls.iter().map(|url| self.local.agent(Some(url), config)).collect(),
         }
     }
 }

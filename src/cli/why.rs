@@ -5,7 +5,7 @@ use std::path::Path;
 use clap::Args;
 use comfy_table::Cell;
 
-use super::client::{Agent, Local};
+use super::client::Local;
 use super::output::{Failure, say, say_json};
 use super::status::{ago, or_dash, plain_table};
 use super::wait::{self, TARGET_HELP};
@@ -30,7 +30,7 @@ pub(super) struct Ask {
 
 impl Ask {
     pub async fn run(self, config: Option<&Path>) -> Result<(), Failure> {
-        let agent = self.agent.as_deref().map_or_else(|| self.local.agent(config), Agent::at)?;
+        let agent = self.local.agent(self.agent.as_deref(), config)?;
         let targets: Vec<String> = wait::expand(&self.target)?.iter().map(ToString::to_string).collect();
         let why: Why = agent.get("/v1/why", &[("target", &targets.join(","))]).await?;
         if self.json {

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::tls::AgentTls;
 use super::values::{Capacity, Listen, Parsed, PeerAddress, Ratio, Share, Steps};
 use crate::haproxy::{ServerOptions, Socket};
 use crate::model::{CheckMeans, DrainChecks, Mode, Strategy};
@@ -19,6 +20,9 @@ use crate::syntax::Span;
 pub struct ConfigFile {
     pub(super) haproxy: HaproxyKeys,
     pub(super) agent: AgentKeys,
+    /// Who may give orders on the listener, each under a name of your choice. With none, it only reads.
+    #[schemars(with = "BTreeMap<String, AccessKeys>")]
+    pub(super) access: BTreeMap<Spanned<String>, AccessKeys>,
     /// Keys for every backend that does not set them itself.
     pub(super) defaults: BackendKeys,
     /// The backends to manage, by their name in haproxy.cfg or by a glob. All others are left alone.
@@ -47,14 +51,27 @@ pub(super) struct HaproxyKeys {
 pub(super) struct AgentKeys {
     /// Holds the lock, the state and the control socket. Default: /var/lib/drainward, or a folder of the user's own.
     pub state_dir: Option<PathBuf>,
-    /// Where read-only HTTP is served, or "off". Default: 127.0.0.1:9180
+    /// Where HTTP is served, or "off". Default: 127.0.0.1:9180
     pub listen: Option<Parsed<Listen>>,
     /// The longest that /readyz waits for the first fill. Default: 30s
     pub startup_timeout: Option<Span>,
     /// The agents of the other replicas: HOST:PORT, or dns:NAME:PORT for every address of a name.
+    /// `http://` or `https://` before the host overrules `tls.ca_file`.
     pub peers: Vec<Parsed<PeerAddress>>,
     /// Go on without a peer that has been silent for this long. Default: never
     pub peer_timeout: Option<Span>,
+    /// A file with a token that all replicas share. Orders are then taken only from peers that prove to have it.
+    pub peer_token_file: Option<PathBuf>,
+    pub tls: AgentTls,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AccessKeys {
+    /// A file with a token of at least 16 characters. It is read for each order.
+    pub token_file: PathBuf,
+    /// Names or globs of the backends that it is for. Only `"*"` allows `reload`, and `pause` with no backend.
+    pub backends: Vec<String>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]

@@ -1,11 +1,13 @@
 //! The config file: its keys as written (`file`), and its meaning with every default filled in (here).
 
+mod access;
 mod backend;
 mod explain;
 mod file;
 mod limits;
 pub mod reference;
 mod state_file;
+mod tls;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,10 +21,12 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
+pub use access::{Access, Reach};
 pub use backend::{BackendConfig, Pattern};
 pub use file::{BackendFile, ConfigFile};
 pub use state_file::StateFile;
-pub use values::{Listen, PeerAddress};
+pub use tls::AgentTls;
+pub use values::{Listen, PeerAddress, Scheme};
 
 use self::file::BackendKeys;
 use crate::haproxy::{Socket, SocketError};
@@ -58,6 +62,9 @@ pub struct Config {
     pub startup_timeout: Duration,
     pub peers: Vec<PeerAddress>,
     pub peer_timeout: Option<Duration>,
+    pub peer_token_file: Option<PathBuf>,
+    pub tls: AgentTls,
+    pub access: Vec<Access>,
     /// Names in their order, then globs, with longer ones first. The first that matches a backend applies.
     pub tables: Vec<Arc<BackendConfig>>,
     /// A spot check of one server takes as long as reading this many. No key sets it; the simulation's backends are small.
@@ -73,18 +80,25 @@ impl Config {
 
     /// Finds the running agent even while its config has a mistake, so that a bad edit breaks no deploy script.
     pub fn state_dir_in(path: &Path) -> Result<PathBuf, ConfigError> {
-        let (path, bytes) = Self::read(path)?;
-        let text = plain_lines(encoding_rs::UTF_8.decode(&bytes).0);
-        let written = syntax::toml::salvage(&text).and_then(|document| {
-            let dir = document.get("agent")?.get_ref().get("state_dir")?;
-            dir.get_ref().as_str().map(PathBuf::from)
-        });
-        match written {
-            Some(dir) => Ok(path.parent().unwrap_or(&path).join(dir)),
-            None => Self::load(&path)
+        match Self::agent_path_in(path, &["state_dir"])? {
+            Some(dir) => Ok(dir),
+            None => Self::load(path)
                 .map(|config| config.state_dir)
                 .or_else(|error| Some(default_state_dir()).filter(|dir| dir.exists()).ok_or(error)),
         }
+    }
+
+    pub fn ca_file_in(path: &Path) -> Result<Option<PathBuf>, ConfigError> {
+        Self::agent_path_in(path, &["tls", "ca_file"])
+    }
+
+    fn agent_path_in(path: &Path, keys: &[&str]) -> Result<Option<PathBuf>, ConfigError> {
+        let (path, bytes) = Self::read(path)?;
+        let text = plain_lines(encoding_rs::UTF_8.decode(&bytes).0);
+        Ok(syntax::toml::salvage(&text).and_then(|document| {
+            let value = keys.iter().try_fold(document.get("agent")?, |table, key| table.get_ref().get(*key))?;
+            Some(path.parent().unwrap_or(&path).join(value.get_ref().as_str()?))
+        }))
     }
 
     fn read(path: &Path) -> Result<(PathBuf, Vec<u8>), ConfigError> {
@@ -137,7 +151,16 @@ impl Config {
                 return Err(ConfigError(format!("two backends write {shown}; give each a `backend_file` of its own")));
             }
         }
-        let config = Self::assemble(file, tables, dir);
+        if file.agent.tls.key_file.is_some() && file.agent.tls.cert_file.is_none() {
+            return Err(ConfigError("`tls.key_file` needs its certificate; add `cert_file`".into()));
+        }
+        let access = file.access.iter().map(|(name, keys)| {
+            Access::new(name.get_ref(), keys, dir).map_err(|why| {
+                let line = line_of(name.span().start, &text);
+                ConfigError(format!("line {line}: [access.{}]: {why}", excerpt(name.get_ref())))
+            })
+        });
+        let config = Self { access: access.collect::<Result<_, _>>()?, ..Self::assemble(file, tables, dir) };
         config.server_state_file.iter().try_for_each(|file| file.validate(&config.state_dir)).map_err(ConfigError)?;
         Ok(config)
     }
@@ -170,6 +193,9 @@ impl Config {
             startup_timeout: agent.startup_timeout.map_or(Duration::from_secs(30), |span| span.0),
             peers: agent.peers.into_iter().map(|peer| peer.0).collect(),
             peer_timeout: agent.peer_timeout.map(|span| span.0),
+            peer_token_file: agent.peer_token_file.map(|path| dir.join(path)),
+            tls: agent.tls.relative_to(dir),
+            access: Vec::new(),
             tables,
             servers_per_spot_check: 128,
         }

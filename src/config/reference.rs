@@ -21,11 +21,19 @@ pub struct Key {
 }
 
 /// Each table's header with its keys, the keys of every source among those of a backend.
-pub fn tables() -> [(&'static str, Vec<Key>); 3] {
+pub fn tables() -> [(&'static str, Vec<Key>); 4] {
     let root = schema();
-    [("[haproxy]", "haproxy"), ("[agent]", "agent"), ("[backend.NAME]", "defaults")].map(|(header, property)| {
+    let of = |property: &str| &root["properties"][property];
+    let access = &of("access")["additionalProperties"];
+    [
+        ("[haproxy]", of("haproxy")),
+        ("[agent]", of("agent")),
+        ("[access.NAME]", access),
+        ("[backend.NAME]", of("defaults")),
+    ]
+    .map(|(header, table)| {
         let mut keys: Vec<Key> = Vec::new();
-        collect(&root, &root["properties"][property], "", &mut keys);
+        collect(&root, table, "", &mut keys);
         (header, keys)
     })
 }

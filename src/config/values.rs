@@ -46,11 +46,19 @@ impl FromStr for Listen {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum PeerAddress {
-    /// `HOST:PORT` of one agent.
-    One(String),
-    /// `NAME:PORT`, where each address of the name is an agent.
-    All(String),
+pub struct PeerAddress {
+    /// `HOST:PORT`
+    pub authority: String,
+    /// Each address of the host is an agent.
+    pub is_group: bool,
+    /// Absent if `tls.ca_file` decides.
+    pub scheme: Option<Scheme>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scheme {
+    Http,
+    Https,
 }
 
 impl FromStr for PeerAddress {
@@ -63,12 +71,19 @@ impl FromStr for PeerAddress {
             let named = address.rsplit_once(':').is_some_and(|(host, port)| plain(host) && port.parse::<u16>().is_ok());
             named || address.parse::<SocketAddr>().is_ok()
         };
-        let one = text.strip_prefix("http://").unwrap_or(text).trim_end_matches('/');
-        match text.strip_prefix("dns:") {
-            Some(name) if valid(name) => Ok(Self::All(name.into())),
-            _ if valid(one) => Ok(Self::One(one.into())),
-            _ => Err("this is not a peer; write HOST:PORT, or dns:NAME:PORT".into()),
+        let (is_group, text) = text.strip_prefix("dns:").map_or((false, text), |rest| (true, rest));
+        let (scheme, authority) = match text.split_once("://") {
+            Some(("http", rest)) => (Some(Scheme::Http), rest),
+            Some(("https", rest)) => (Some(Scheme::Https), rest),
+            _ => (None, text),
+        };
+        let authority = authority.trim_end_matches('/');
+        // A host may itself be called `dns`.
+        if is_group && authority.parse::<u16>().is_ok() {
+            return Ok(Self { authority: format!("dns:{authority}"), is_group: false, scheme });
         }
+        let parsed = valid(authority).then(|| Self { authority: authority.into(), is_group, scheme });
+        parsed.ok_or_else(|| "this is not a peer; write HOST:PORT, or dns:NAME:PORT".into())
     }
 }
 

@@ -50,7 +50,7 @@ pub async fn inspect(config: Arc<Config>) -> Result<Inspection, String> {
     clock::start_at(saved.resume_clock(&clock::read_system()));
     let state_problem = saved.problem.clone();
     let mut io = SystemIo::read_only(config.clone());
-    let mut engine = Engine::new(config.clone(), saved, now());
+    let mut engine = Engine::new(config.clone(), saved, 0, now());
     read(&mut engine, &mut io).await?;
     ask_about_old_workers(&mut engine, &io).await;
 
@@ -64,10 +64,11 @@ pub async fn inspect(config: Arc<Config>) -> Result<Inspection, String> {
     };
     let (_, fleet) = tokio::join!(tokio::time::timeout(SOURCE_PATIENCE, answers), api::ask_peers_once(&config));
     let fleet = Arc::new(fleet);
+    engine.hear_peers(fleet.clone(), now());
 
     let (names, found) = read(&mut engine, &mut io).await?;
     let mut found: std::collections::BTreeMap<BackendName, Option<Backend>> = names.into_iter().zip(found).collect();
-    let generation = engine.store.overall().generation;
+    let overall = engine.store.overall().clone();
     let mut backends: Vec<Preview> = Vec::new();
     let shown: Vec<BackendName> =
         engine.backends.values().filter(|it| !it.is_hidden()).map(|it| it.name.clone()).collect();
@@ -78,10 +79,10 @@ pub async fn inspect(config: Arc<Config>) -> Result<Inspection, String> {
         let mut steps: Vec<Step> = Vec::new();
         if let Some(backend) = &found {
             let memory = managed.memory.clone();
-            let asked = managed.plan(backend, generation, &fleet, now()).report.probes;
+            let asked = managed.plan(backend, &overall, &fleet, now()).report.probes;
             let outcomes = asked.iter().map(async |(address, probe)| (*address, probes::passes(*address, probe).await));
             (managed.probed, managed.memory) = (join_all(outcomes).await.into_iter().collect(), memory);
-            let plan = managed.plan(backend, generation, &fleet, now());
+            let plan = managed.plan(backend, &overall, &fleet, now());
             (steps, managed.report) = (plan.steps, Some(Arc::new(plan.report)));
         }
         managed.warnings = managed.current_warnings();

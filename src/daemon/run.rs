@@ -43,7 +43,8 @@ pub async fn run(config: Config, reread: Reread) -> Result<(), String> {
     tracing::info!(version = env!("CARGO_PKG_VERSION"), state_dir = %config.state_dir.display(), "started");
     let metrics: Arc<Metrics> = Arc::default();
     let journal = Journal::start(config.state_dir.clone()).map_err(failed)?;
-    let mut engine = Engine::new(config.clone(), saved, now());
+    let instance = fastrand::u64(..);
+    let mut engine = Engine::new(config.clone(), saved, instance, now());
     let snapshots = watch::Sender::new(Arc::new(engine.snapshot(now())));
     let (requests, inbox) = mpsc::channel(4096);
     let handle = Handle {
@@ -53,19 +54,19 @@ pub async fn run(config: Config, reread: Reread) -> Result<(), String> {
         reread: Arc::new(Mutex::new(reread)),
         metrics: metrics.clone(),
         journal: journal.clone(),
-        instance: fastrand::u64(..),
+        peers: Arc::default(),
+        instance,
     };
     let _serving = listeners.serve(&handle).map_err(failed)?;
     let (probes, outcomes) = Probes::new();
     let reloading: Arc<Notify> = Arc::default();
     let mut agent = Agent {
-        peers: PeerWatch::start(&config, handle.instance),
+        peers: PeerWatch::start(&config, instance, handle.peers.clone()),
         closer: Closer::new(handle.clone()),
         master: MasterWatch::new(reloading.clone()),
         io: SystemIo::running(config, state_dir, reloading),
         sources: Sources::new().map_err(failed)?,
         systemd: Systemd::new(),
-        instance: handle.instance,
         engine,
         metrics,
         journal,
@@ -115,7 +116,6 @@ struct Agent {
     inbox: mpsc::Receiver<Request>,
     snapshots: watch::Sender<Arc<Snapshot>>,
     systemd: Systemd,
-    instance: u64,
 }
 
 impl Agent {
@@ -189,9 +189,9 @@ impl Agent {
             }
             // Whoever has given up waiting must not find later that it was done after all.
             Request::Order(.., reply) if reply.is_closed() => {}
-            Request::Order(order, given, reply) => {
+            Request::Order(order, given, reach, reply) => {
                 self.sources.deliver(&mut self.engine, now());
-                let outcome = self.engine.take_order(&order, given, &mut self.io).await;
+                let outcome = self.engine.take_order(&order, given, &reach, &mut self.io).await;
                 self.probes.follow(&self.engine);
                 self.publish();
                 let _ = reply.send(outcome);
@@ -219,9 +219,7 @@ impl Agent {
             (config.state_dir, config.listen) = (running.state_dir.clone(), running.listen);
             warnings.push("a new `state_dir` or `listen` takes effect only when the agent is restarted".into());
         }
-        if (&config.peers, config.peer_timeout) != (&running.peers, running.peer_timeout) {
-            self.peers = PeerWatch::start(&config, self.instance);
-        }
+        self.peers.reconfigure(&config);
         self.io.config = Arc::new(config);
         self.engine.reconfigure(self.io.config.clone());
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));

@@ -9,23 +9,18 @@ use super::event::Event;
 use super::io::Io;
 use super::state::Engine;
 use super::view::{Rejection, Selection, Snapshot, Target};
-use crate::model::{Attribution, BackendName, DrainTerms, Label, LastOrder, Time, format_duration};
-use crate::plan::{Memory, Reason, ServerReport, Steering};
+use crate::config::Reach;
+use crate::model::{Attribution, BackendName, DrainTerms, Label, LastOrder, Matter, Time, Turn, Word, format_duration};
+use crate::plan::{Reason, ServerReport, Steering};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Order {
     Drain(Drain),
-    Undrain {
-        targets: Vec<Target>,
-    },
-    /// Pauses (true) or resumes one backend, or all.
-    Pause(Option<BackendName>, bool),
+    Undrain { targets: Vec<Target> },
+    Pause(Pause),
     Promote(BackendName),
     EndStep(BackendName),
-    RollBack {
-        backend: BackendName,
-        moves_sessions: bool,
-    },
+    RollBack { backend: BackendName, moves_sessions: bool },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,6 +30,15 @@ pub struct Drain {
     /// From the moment at which the drain is admitted.
     pub deadline: Option<Duration>,
     pub close_over: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pause {
+    /// Absent if it is for all.
+    pub backend: Option<BackendName>,
+    /// False for a resume.
+    pub paused: bool,
+    pub is_for_fleet: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +57,7 @@ impl Engine {
         &mut self,
         order: &Order,
         given: Attribution,
+        reach: &Reach,
         io: &mut impl Io,
     ) -> Result<Outcome, Rejection> {
         // A pause must not wait for a pass, which could take the very step that it is meant to stop.
@@ -61,13 +66,14 @@ impl Engine {
         }
         let now = io.now();
         let snapshot = self.snapshot(now);
+        stays_within(order, reach, &snapshot)?;
         let before: Vec<_> = self.backends.values().map(|backend| backend.memory.orders()).collect();
         let mut warnings: Vec<String> = Vec::new();
         let message = match order {
-            Order::Pause(backend, paused) => self.pause(backend.as_ref(), *paused, &snapshot)?,
+            Order::Pause(pause) => self.pause(pause, &snapshot, &given, now)?,
             _ if !snapshot.is_connected() => return Err(Rejection::NotNow(snapshot.socket_error.unwrap_or_default())),
             Order::Drain(drain) => self.drain(&snapshot, drain, &given, now)?,
-            Order::Undrain { targets } => self.undrain(&snapshot, targets, now)?,
+            Order::Undrain { targets } => self.undrain(&snapshot, targets, &given, now)?,
             Order::Promote(backend) => self.steer(backend, &snapshot, &mut warnings, |it| it.memory.promote(now))?,
             Order::EndStep(backend) => {
                 self.steer(backend, &snapshot, &mut warnings, |it| it.memory.end_step(&it.config.policy.rollout, now))?
@@ -78,8 +84,7 @@ impl Engine {
         };
         // A pause that stands already can be given its reason afterwards.
         let gives_reason = |backend: &ManagedBackend| {
-            let is_meant =
-                matches!(order, Order::Pause(only, true) if only.as_ref().is_none_or(|it| *it == backend.name));
+            let is_meant = matches!(order, Order::Pause(pause) if pause.paused && pause.covers(&backend.name));
             let known = backend.memory.state.last_order.as_ref().map(|last| &last.given);
             is_meant && given.reason.is_some() && known != Some(&given)
         };
@@ -97,7 +102,7 @@ impl Engine {
         }
         let (backends, changed, by) = (changed.clone(), !changed.is_empty(), Some(given.by.clone()));
         if changed {
-            let backends = Some(backends).filter(|_| !matches!(order, Order::Pause(None, _)));
+            let backends = Some(backends).filter(|_| !matches!(order, Order::Pause(Pause { backend: None, .. })));
             self.events.push(Event::Ordered { what: message.clone(), given, backends });
         }
         for backend in self.backends.values() {
@@ -115,18 +120,31 @@ impl Engine {
         self.pass(io).await;
     }
 
-    fn pause(&mut self, only: Option<&BackendName>, paused: bool, snapshot: &Snapshot) -> Result<String, Rejection> {
-        match only {
+    fn pause(
+        &mut self,
+        pause: &Pause,
+        snapshot: &Snapshot,
+        given: &Attribution,
+        now: Time,
+    ) -> Result<String, Rejection> {
+        let paused = pause.paused;
+        match &pause.backend {
             Some(backend) => snapshot.require(backend)?,
             None => self.store.note_overall(|overall| overall.paused = paused),
         }
         self.backends.change_all(|backend| {
-            if only.is_none_or(|only| *only == backend.name) {
-                backend.memory.state.paused = paused;
+            if pause.covers(&backend.name) {
+                (backend.memory.state.paused, backend.memory.state.catches_up) = (paused, false);
             }
         });
-        let what = only.map_or("every backend".into(), ToString::to_string);
-        Ok(format!("{what} is {}", if paused { "paused" } else { "resumed" }))
+        let matter = pause.backend.clone().map_or(Matter::All, Matter::Backend);
+        let (word, done) = if paused { (Word::Pause, "paused") } else { (Word::Resume, "resumed") };
+        if !pause.is_for_fleet {
+            return Ok(format!("{matter} is {done}"));
+        }
+        let message = format!("{matter} is {done} for the fleet");
+        self.tell_fleet(vec![(matter, word)], given, now);
+        Ok(message)
     }
 
     fn drain(
@@ -141,8 +159,20 @@ impl Engine {
         if !force {
             selections.iter().try_for_each(|selection| mind_the_floor(selection, deadline.is_some()))?;
         }
-        let terms = DrainTerms { given: given.clone(), deadline: deadline.map(|span| now + span), close_over };
-        self.for_each_server(&selections, |memory, server| memory.drain(server.record, force, terms.clone(), now));
+        let stamp = self.next_stamp(now);
+        let mut words: Vec<(Matter, Word)> = Vec::new();
+        self.for_each_server(&selections, |backend, server| {
+            let turn = stamp.zip(server.key()).map(|(stamp, server)| Turn { stamp, server });
+            let terms =
+                DrainTerms { given: given.clone(), deadline: deadline.map(|span| now + span), close_over, turn };
+            backend.memory.drain(server.record, force, terms, now);
+            let shared = backend.memory.drain_for_fleet(server.record, &backend.config.policy);
+            words
+                .extend(shared.map(|(key, it)| (Matter::Server(backend.name.clone(), key), Word::Drain(Box::new(it)))));
+        });
+        // A script may repeat an order on every replica.
+        words.retain(|(matter, word)| snapshot.orders.get(matter).is_none_or(|known| known.word != *word));
+        self.tell_fleet(words, given, now);
         let end = match (deadline.map(format_duration), close_over.map(format_duration)) {
             (None, None) => String::new(),
             (Some(deadline), None) => format!(", and close what is left in {deadline}"),
@@ -156,20 +186,36 @@ impl Engine {
         Ok(format!("drain {}{end}", names(&selections)))
     }
 
-    fn undrain(&mut self, snapshot: &Snapshot, targets: &[Target], now: Time) -> Result<String, Rejection> {
+    fn undrain(
+        &mut self,
+        snapshot: &Snapshot,
+        targets: &[Target],
+        given: &Attribution,
+        now: Time,
+    ) -> Result<String, Rejection> {
         let selections = movable(snapshot, targets)?;
-        self.for_each_server(&selections, |memory, server| {
+        let mut words: Vec<(Matter, Word)> = Vec::new();
+        self.for_each_server(&selections, |backend, server| {
             if server.drained || server.is_set_by_others || server.promise.binds() {
-                memory.undrain(server.record, now);
+                backend.memory.undrain(server.record, now);
             }
+            // A peer may keep it out though this replica does not.
+            let ordered_as = server.drain.as_ref().and_then(|drain| Some(drain.terms.as_ref()?.turn.clone()?.server));
+            let keys = ordered_as.into_iter().chain(server.key());
+            words.extend(keys.map(|key| (Matter::Server(backend.name.clone(), key), Word::Undrain)));
         });
+        self.tell_fleet(words, given, now);
         Ok(format!("undrain {}", names(&selections)))
     }
 
-    fn for_each_server(&mut self, selections: &[Selection<'_>], mut change: impl FnMut(&mut Memory, &ServerReport)) {
+    fn for_each_server(
+        &mut self,
+        selections: &[Selection<'_>],
+        mut change: impl FnMut(&mut ManagedBackend, &ServerReport),
+    ) {
         for selection in selections {
             if let Some(mut backend) = self.backends.get_mut(selection.backend) {
-                selection.servers.iter().for_each(|server| change(&mut backend.memory, server));
+                selection.servers.iter().for_each(|server| change(&mut backend, server));
             }
         }
     }
@@ -197,6 +243,27 @@ impl Engine {
             ));
         }
         Ok(said(message))
+    }
+}
+
+impl Pause {
+    fn covers(&self, backend: &BackendName) -> bool {
+        self.backend.as_ref().is_none_or(|only| only == backend)
+    }
+}
+
+/// An order that would reach too far is refused whole, since a machine that is drained in part cannot be stopped.
+fn stays_within(order: &Order, reach: &Reach, snapshot: &Snapshot) -> Result<(), Rejection> {
+    let check = |backend: Option<&BackendName>| reach.admit(backend).map_err(Rejection::Forbidden);
+    match order {
+        Order::Drain(Drain { targets, .. }) | Order::Undrain { targets } => {
+            targets.iter().filter_map(|target| target.backend.as_ref()).try_for_each(|named| check(Some(named)))?;
+            let selections = snapshot.select(targets).unwrap_or_default();
+            let mut reached = selections.iter().filter(|selection| !selection.servers.is_empty());
+            reached.try_for_each(|selection| check(Some(selection.backend)))
+        }
+        Order::Pause(Pause { backend, .. }) => check(backend.as_ref()),
+        Order::Promote(backend) | Order::EndStep(backend) | Order::RollBack { backend, .. } => check(Some(backend)),
     }
 }
 

@@ -12,13 +12,13 @@ use super::event::{BackendEvent, Event, Events, Fault};
 use super::faults::Faults;
 use super::io::Io;
 use super::old_workers::{Answer, Inquiry, OldWorkers, Question};
-use super::saved::format::{Loaded, SavedBackend};
+use super::saved::format::{Loaded, Overall, SavedBackend};
 use super::saved::reload_files::{Context, ReloadFiles};
 use super::saved::store::Store;
 use super::view::{BackendView, Fleet, Snapshot};
 use crate::config::{Config, Pattern};
 use crate::haproxy::{Catalog, Info, Loader, Routes, ServerPath};
-use crate::model::{Address, Backend, BackendName, Declarations, Destination, Probe, Strategy, Time};
+use crate::model::{Address, Backend, BackendName, Declarations, Destination, Probe, Strategy, Time, Word};
 use crate::source::News;
 
 /// How often the files for a reload are compared with what they should hold.
@@ -47,6 +47,9 @@ pub struct Engine {
     pub(super) waiting_for_old_workers: BTreeSet<BackendName>,
     pub(super) census: Census,
     pub fleet: Arc<Fleet>,
+    /// The number of this run, in the stamps of its orders.
+    pub(super) instance: u64,
+    pub(super) orders_reviewed_at: Time,
     pub(super) events: Events,
     faults: Faults,
     pub(super) started_at: Time,
@@ -69,7 +72,8 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(config: Arc<Config>, saved: Loaded, now: Time) -> Self {
+    pub fn new(config: Arc<Config>, mut saved: Loaded, instance: u64, now: Time) -> Self {
+        saved.overall.is_newcomer |= !config.peers.is_empty() && (saved.backends.is_empty() || saved.problem.is_some());
         let mut engine = Self {
             fleet: Arc::new(Fleet { asked: config.peers.is_empty(), peers: Vec::new() }),
             config,
@@ -87,6 +91,8 @@ impl Engine {
             old_workers: Inquiry::new(),
             waiting_for_old_workers: BTreeSet::new(),
             census: Census::default(),
+            instance,
+            orders_reviewed_at: Time(0),
             events: Events::default(),
             faults: Faults::default(),
             started_at: now,
@@ -127,7 +133,10 @@ impl Engine {
             let Some(table) = self.config.table_for(name) else { continue };
             let mut backend = before.remove(name).unwrap_or_else(|| {
                 let mut fresh = SavedBackend::default();
-                fresh.state.paused = self.store.overall().paused;
+                let Overall { paused, orders, .. } = self.store.overall();
+                let by_fleet = orders.pause_of(Some(name)).map(|order| order.word == Word::Pause);
+                fresh.state.paused = by_fleet.unwrap_or(*paused);
+                fresh.state.catches_up = by_fleet == Some(true);
                 let saved = self.store.claim(name).unwrap_or(fresh);
                 let mut backend = ManagedBackend::new(name.clone(), table.clone(), saved);
                 backend.asked_ticket = self.ticket;
@@ -186,6 +195,7 @@ impl Engine {
     pub fn hear_peers(&mut self, fleet: Arc<Fleet>, now: Time) {
         let first = fleet.asked && !self.fleet.asked;
         self.fleet = fleet;
+        self.hear_orders(now);
         self.backends.change_all(|backend| {
             if first || backend.config.policy.strategy != Strategy::Rolling {
                 backend.due_at = backend.due_at.min(now);
@@ -303,6 +313,7 @@ impl Engine {
             self.files.doubt();
         }
         self.write_files(io);
+        self.review_orders(now);
         self.store.tidy(self.backends.values().map(ManagedBackend::current), io);
     }
 
@@ -344,7 +355,8 @@ impl Engine {
             }
         }
         let filled = self.contact.has_catalog() && self.backends.sums().unfilled == 0;
-        self.ready |= filled || now.since(self.started_at) >= self.config.startup_timeout;
+        let Overall { orders, is_newcomer, .. } = self.store.overall().clone();
+        self.ready |= (filled && !is_newcomer) || self.is_past_startup(now);
         Snapshot {
             taken_at: now,
             process: self.contact.process().cloned(),
@@ -359,7 +371,14 @@ impl Engine {
             files_error: self.files.fault.clone(),
             state_error: self.store.fault.clone(),
             fleet: self.fleet.clone(),
+            orders,
+            is_newcomer,
+            config: self.config.clone(),
         }
+    }
+
+    pub(super) fn is_past_startup(&self, now: Time) -> bool {
+        now.since(self.started_at) >= self.config.startup_timeout
     }
 
     /// What has happened since the last call, oldest first.

@@ -8,6 +8,7 @@ mod endpoint;
 mod finder;
 mod fleet;
 mod order;
+mod order_book;
 mod phase;
 mod policy;
 mod server;
@@ -24,7 +25,8 @@ pub use declarations::{
 pub use endpoint::{Endpoint, EndpointState, Listing, Probe, Weight};
 pub use finder::Finder;
 pub use fleet::{Peer, PeerBackend, PeerServer, PeerServerByName, Peers, RolloutState, Stage, Trial, Verdict};
-pub use order::{Attribution, DrainTerms, LastOrder, Remark};
+pub use order::{Attribution, DrainTerms, LastOrder, Remark, ServerKey, Stamp, Turn};
+pub use order_book::{FleetDrain, FleetOrder, Matter, OrderBook, Word};
 pub use phase::{Cause, Ending, Phase};
 pub use policy::{CanaryStep, CheckMeans, DrainChecks, MinCapacity, Mode, Percent, Policy, RolloutPolicy, Strategy};
 pub use server::{

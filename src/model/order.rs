@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Label, Time, printable};
+use super::{Address, Label, ServerName, Time, printable};
 
 /// The text of `--reason`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +59,39 @@ impl fmt::Display for Attribution {
     }
 }
 
+/// An order's place among all that a fleet has been given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Stamp {
+    pub count: u64,
+    /// The agent that took it. Each run of an agent has a number of its own.
+    pub agent: u64,
+}
+
+/// A server, as every replica knows it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ServerKey {
+    Address(Address),
+    /// Of a declared server that has no address, or a host name that replicas may resolve differently.
+    Name(ServerName),
+}
+
+impl fmt::Display for ServerKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(address) => address.fmt(f),
+            Self::Name(name) => name.fmt(f),
+        }
+    }
+}
+
+/// A drain's place in the fleet's line.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Turn {
+    pub stamp: Stamp,
+    pub server: ServerKey,
+}
+
 /// The terms of a drain by command. These fields are part of the stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct DrainTerms {
@@ -66,6 +99,9 @@ pub struct DrainTerms {
     /// It takes the place of `drain_timeout`.
     pub deadline: Option<Time>,
     pub close_over: Option<Duration>,
+    /// Absent if the drain holds for this replica alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<Turn>,
 }
 
 impl DrainTerms {
@@ -80,6 +116,7 @@ impl DrainTerms {
             },
             deadline: later.deadline.or(self.deadline),
             close_over: later.close_over.or(self.close_over),
+            turn: self.turn.filter(|own| later.turn.iter().all(|later| later.server == own.server)).or(later.turn),
         }
     }
 }

@@ -21,6 +21,11 @@ impl Time {
         Self(self.0 - self.0 % millis(unit).max(1))
     }
 
+    /// By another clock, which read `to` when this one read `from`.
+    pub fn moved(self, from: Self, to: Self) -> Self {
+        (to + self.since(from)).before(from.since(self))
+    }
+
     pub fn before(self, span: Duration) -> Self {
         Self(self.0.saturating_sub(millis(span)))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Address, Backend, Destination, Listing, Mode, Origin, Peers, Policy, Server, Time};
+use crate::model::{Address, Backend, Destination, FleetOrder, Listing, Mode, Origin, Peers, Policy, Server, Time};
 
 /// Which servers a backend should have.
 #[derive(Clone, Copy, Debug)]
@@ -12,6 +12,16 @@ pub enum Wanted<'a> {
     /// The source has never answered.
     Unknown,
     Listed(&'a Listing),
+}
+
+/// How far a replica has come that has joined a fleet with no saved state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrival {
+    /// Any server may be one that a person has drained.
+    AwaitsOrders,
+    /// The fleet is paused, and what is wanted is what the peers have.
+    CatchesUp,
+    Over,
 }
 
 /// All that is known of one backend at one moment.
@@ -26,6 +36,9 @@ pub struct Facts<'a> {
     /// The latest outcome of each probe that the previous plan asked for.
     pub probed: &'a BTreeMap<Address, bool>,
     pub peers: Peers<'a>,
+    /// The fleet's orders for its servers, sorted by their key.
+    pub orders: &'a [FleetOrder],
+    pub arrival: Arrival,
 }
 
 impl<'a> Facts<'a> {
@@ -45,13 +58,13 @@ impl<'a> Facts<'a> {
     }
 
     pub(super) fn has_answer(&self) -> bool {
-        !matches!(self.wanted, Wanted::Unknown)
+        !matches!(self.wanted, Wanted::Unknown) && self.arrival != Arrival::AwaitsOrders
     }
 
     pub(super) fn listing(&self) -> Option<&'a Listing> {
         match self.wanted {
-            Wanted::Listed(listing) => Some(listing),
-            Wanted::Declared | Wanted::Unknown => None,
+            Wanted::Listed(listing) if self.has_answer() => Some(listing),
+            _ => None,
         }
     }
 

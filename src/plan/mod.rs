@@ -6,6 +6,7 @@
 mod backend;
 mod early;
 mod facts;
+mod mirror;
 mod reason;
 mod report;
 mod server;
@@ -18,7 +19,8 @@ pub use backend::orders::Steering;
 pub use backend::rollout::RolloutReport;
 pub use backend::state::BackendState;
 pub use early::{EarlyDrains, early_drains, newly_leaving};
-pub use facts::{Facts, Wanted};
+pub use facts::{Arrival, Facts, Wanted};
+pub use mirror::{has_caught_up, listing_of_peers};
 pub use reason::{Joining, Reason, Wait};
 pub use report::Report;
 pub use report::pace::{Motion, Pace};
@@ -28,7 +30,7 @@ pub use server::step::Step;
 pub use warning::Warning;
 
 use backend::roster::Roster;
-use backend::{capacity, choose, dns_slots, placement, rollout};
+use backend::{capacity, choose, dns_slots, fleet_orders, placement, rollout};
 use server::step;
 use server::weight::Weights;
 
@@ -53,9 +55,13 @@ pub fn plan(facts: &Facts<'_>, memory: &mut Memory) -> Plan {
 }
 
 fn decide(facts: &Facts<'_>, roster: &mut Roster<'_>) -> (Capacity, Vec<Step>) {
-    let acting = facts.has_answer() && !roster.state.paused;
-    let shift = rollout::advance(facts, roster.state, &mut roster.members, acting);
-    let capacity = capacity::measure(facts, roster.state, &mut roster.members);
+    let acting = facts.has_answer() && !roster.state.stands_still(facts);
+    let may_steer = acting && !roster.state.paused;
+    let shift = rollout::advance(facts, roster.state, &mut roster.members, may_steer);
+    let mut capacity = capacity::measure(facts, roster.state, &mut roster.members);
+    if fleet_orders::take_turns(&mut roster.members, capacity, facts) {
+        capacity = capacity::measure(facts, roster.state, &mut roster.members);
+    }
     if !acting {
         roster.members.iter_mut().for_each(step::abandon_unless_begun);
         return (capacity, Vec::new());

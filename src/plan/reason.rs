@@ -23,6 +23,7 @@ pub enum Reason {
     LacksRole,
     Tuned(Weight),
     Canary(u8),
+    AwaitsTurn,
     /// With no cause, it belongs to a version that is not live yet.
     Held {
         cause: Option<Cause>,
@@ -78,7 +79,7 @@ pub enum Wait {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NotActing => f.write_str("left as it is until the source first answers"),
+            Self::NotActing => f.write_str("left as it is until the source, and any peers, first answer"),
             Self::Paused => f.write_str("left as it is until `drainward resume`"),
             Self::Joining { waiting_for, overdue: false } => write!(f, "{waiting_for}"),
             Self::Joining { waiting_for, overdue: true } => write!(f, "{waiting_for}, for longer than join_timeout"),
@@ -89,6 +90,9 @@ impl fmt::Display for Reason {
             Self::LacksRole => f.write_str("DOWN while it lacks this role, and ready to take it"),
             Self::Tuned(weight) => write!(f, "ready and proven, at a weight of {weight} that was set by hand"),
             Self::Canary(share) => write!(f, "canary: its version takes {share}% of new clients"),
+            Self::AwaitsTurn => {
+                f.write_str("its drain waits its turn, since the floor cannot spare it beside an earlier one")
+            }
             Self::Held { empty: true, .. } => {
                 f.write_str("the source's answer is empty, which removes no working server")
             }

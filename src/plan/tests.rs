@@ -78,6 +78,8 @@ impl Bench {
         self.now = Time(self.now.0 + 60_000);
         let endpoints = [self.old.clone(), Endpoint::new(address(2), EndpointState::Ready)];
         let facts = Facts {
+            orders: &[],
+            arrival: Arrival::Over,
             now: self.now,
             generation: self.generation,
             policy: &self.policy,

@@ -40,6 +40,7 @@ pub enum Blocker {
     Promised(Label),
     Lingering(Label),
     SilentPeer(Label),
+    PeerKeeps(Label),
 }
 
 impl Warning {
@@ -154,6 +155,10 @@ impl fmt::Display for Blocker {
                 f,
                 "{server} still has connections after the end of its drain; `drainward why {server}` shows them, and how \
                  to close them"
+            ),
+            Self::PeerKeeps(peer) => write!(
+                f,
+                "a drain waits for peer {peer}, which has not taken the server out; see its status, and give it the order too"
             ),
             Self::SilentPeer(peer) => {
                 write!(f, "a drain waits for peer {peer}, which cannot be asked; start it, or set `peer_timeout`")

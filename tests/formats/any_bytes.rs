@@ -64,6 +64,8 @@ pub fn state(bytes: &[u8]) {
     for saved in loaded.backends.into_values() {
         let strategy = drainward::internals::model::Strategy::Canary;
         let facts = Facts {
+            orders: &[],
+            arrival: plan::Arrival::Over,
             now: Time(1_800_000_000_000),
             generation: 1,
             policy: &Policy { strategy, ..Policy::default() },

@@ -6,7 +6,6 @@ use drainward_rig::*;
 use serde_json::json;
 
 use crate::lab::{GATE, Namespace, Pod, Role, haproxy};
-use crate::relay::Relay;
 
 fn table(keys: &str) -> String {
     format!("[backend.web]\nsource.kubernetes = {{ {keys} }}")

@@ -8,6 +8,4 @@ mod gates;
 mod lab;
 mod manifests;
 mod outage;
-#[path = "../sources/support/relay.rs"]
-mod relay;
 mod services;

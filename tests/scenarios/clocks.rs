@@ -99,16 +99,21 @@ fn a_request_while_the_agent_is_away_counts(version: Version) {
     assert_kept_for(&lab, &old, click, Duration::from_secs(4));
 }
 
+/// For `LD_PRELOAD`.
+pub fn faketime_library() -> Option<String> {
+    let mut faketime = Command::new(require_tool("faketime", "install faketime")?);
+    let asked = Process::spawn("faketime", faketime.args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])).finish();
+    Some(asked.stdout.trim().into())
+}
+
 fn setting_the_wall_clock_changes_no_drain(version: Version) {
-    let Some(faketime) = require_tool("faketime", "install faketime") else { return };
-    let asked =
-        Process::spawn("faketime", Command::new(faketime).args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])).finish();
+    let Some(library) = faketime_library() else { return };
     for jump in ["+9h", "-1h"] {
         let [old, new] = ["old", "new"].map(App::start);
         let mut lab = Plan::slots(version.clone()).sticky().key("session_idle", "2s").before_the_agent();
         let offset = lab.haproxy.dir().join("offset");
         fs::write(&offset, "+0").unwrap();
-        let setup = Agent::setup(&lab.haproxy).env("LD_PRELOAD", asked.stdout.trim()).env("DONT_FAKE_MONOTONIC", "1");
+        let setup = Agent::setup(&lab.haproxy).env("LD_PRELOAD", &library).env("DONT_FAKE_MONOTONIC", "1");
         lab.agent = setup.env("FAKETIME_TIMESTAMP_FILE", &offset).start(&lab.table);
         lab.publish([ready(&old)]);
         lab.until([&old], "serving");

@@ -48,6 +48,13 @@ pub fn names<'a>(apps: impl IntoIterator<Item = &'a App>) -> Vec<&'a str> {
     apps.into_iter().map(App::name).collect()
 }
 
+#[track_caller]
+pub fn assert_clean(loads: impl IntoIterator<Item = Load>) {
+    for load in loads {
+        load.stop().assert_clean();
+    }
+}
+
 /// The list in the middle of a deploy.
 pub fn replacing(old: &[App], new: &[App]) -> Vec<Endpoint> {
     old.iter().map(terminating).chain(new.iter().map(ready)).collect()

@@ -1,5 +1,6 @@
 //! The drainward binary beside real HAProxy, judged by what clients see.
 
+mod access;
 mod addresses;
 mod agent_checks;
 mod bad_peers;
@@ -16,6 +17,7 @@ mod deadlines;
 mod deploy;
 mod draining;
 mod examples;
+mod fleet_orders;
 mod fleets;
 mod floor;
 mod history;
@@ -31,6 +33,7 @@ mod mistakes;
 mod misuse;
 mod operator;
 mod page;
+mod playbook;
 mod postgres;
 mod processes;
 mod promises;

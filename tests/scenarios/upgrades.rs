@@ -2,12 +2,14 @@
 
 use drainward_rig::*;
 
+use crate::fleet_orders::until_all_are_heard;
 use crate::fleets::{publish, replicas, serve, until_all};
 use crate::lab::*;
 use crate::rollouts::{both_versions, until_rollout, with_strategy};
 
 newest_haproxy!(
     each_release_waits_for_the_other_in_a_drain,
+    a_script_for_every_replica_works_in_a_mixed_fleet,
     each_release_follows_the_others_rollback,
     an_upgrade_keeps_drains_orders_and_the_rollout,
 );
@@ -47,6 +49,26 @@ fn each_release_waits_for_the_other_in_a_drain(version: Version) {
             load.stop().assert_clean();
         }
     }
+}
+
+fn a_script_for_every_replica_works_in_a_mixed_fleet(version: Version) {
+    let apps = started::<2>("app");
+    let Some(mut labs) = mixed_fleet(|| Plan::slots(version.clone()).key("join_timeout", "1s")) else { return };
+    serve(&mut labs, &apps);
+    let loads = labs.each_ref().map(Lab::newcomers);
+    until_all_are_heard(&labs);
+    assert_eq!(labs[NEW].agent.status().0["peers"][0]["first_release"], true);
+    labs[NEW].agent.cli(&["status"]).succeeded().saying("of the first release");
+
+    labs[NEW].agent.cli(&["drain", "app1"]).succeeded().saying("give it this order too");
+    labs[NEW].until_warned("has not taken the server out");
+    labs[OLD].agent.cli(&["drain", "app1"]).succeeded();
+    labs.iter().for_each(|lab| drop(lab.agent.cli(&["wait", "--drained", "app1"]).succeeded()));
+    apps[0].stop();
+    apps[0].listen();
+    labs.iter().for_each(|lab| drop(lab.agent.cli(&["undrain", "app1"]).succeeded()));
+    labs[NEW].agent.cli(&["wait", "--up", "app1"]).succeeded();
+    assert_clean(loads);
 }
 
 fn canary(version: &Version) -> Plan {

@@ -4,7 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use drainward::internals::api::{self, Goal, Question};
-use drainward::internals::engine::{Engine, Fleet, Loaded, OldWorkers, Order, PeerView, Snapshot, load_state};
+use drainward::internals::config::Reach;
+use drainward::internals::engine::{
+    Engine, Fleet, Loaded, OldWorkers, Order, PeerOrders, PeerView, Snapshot, load_state,
+};
 use drainward::internals::haproxy::{OldLoad, OldWorker, ServerPath};
 use drainward::internals::model::{Attribution, BackendName, Endpoint, Listing, SystemClock, Time, Weight};
 use drainward::internals::source::{self, News, SourceError};
@@ -65,13 +68,18 @@ impl World {
             let fleet = Arc::new(self.fleet(lb));
             agent.engine.hear_peers(fleet.clone(), now);
             self.replicas[lb].witness.fleet = Some(fleet);
+            let heard: Vec<Lb> = self.peers_of(lb).filter(|peer| self.agent_in_reach(lb, *peer).is_some()).collect();
+            self.after_hearing(lb, &heard);
         }
         if asking {
             agent.ticket += 1;
             agent.engine.look(None, false, agent.ticket);
         }
-        if agent.engine.wake_at() <= now && agent.engine.pass(&mut Wire::new(self, lb)).now_or_never().is_none() {
-            return [false; APPS];
+        if agent.engine.wake_at() <= now {
+            if agent.engine.pass(&mut Wire::new(self, lb)).now_or_never().is_none() {
+                return [false; APPS];
+            }
+            self.after_saving(lb);
         }
         self.publish(lb, agent);
         std::array::from_fn(|app| asking && self.ask_drained(lb, app))
@@ -94,7 +102,10 @@ impl World {
         // Its first pass does not wait for the peers.
         let replica = &mut self.replicas[lb];
         replica.peers_delayed_until = replica.peers_delayed_until.max(self.now + 1);
-        let mut engine = Engine::new(config, saved, self.time(lb));
+        let has_no_book = saved.backends.is_empty() || saved.problem.is_some() || saved.overall.is_newcomer;
+        replica.witness.is_newcomer = has_no_book && self.setup.replicas > 1;
+        self.runs += 1;
+        let mut engine = Engine::new(config, saved, self.runs, self.time(lb));
         Some(Agent { snapshot: engine.snapshot(self.time(lb)), engine, heard: None, ticket: 0, reloading: false })
     }
 
@@ -170,13 +181,22 @@ impl World {
         }
     }
 
+    fn peers_of(&self, lb: Lb) -> impl Iterator<Item = Lb> {
+        (0..self.replicas.len()).filter(move |other| *other != lb)
+    }
+
+    fn agent_in_reach(&self, lb: Lb, peer: Lb) -> Option<&Agent> {
+        let is_linked = [lb, peer].iter().all(|end| self.now >= self.replicas[*end].cut_off_until);
+        self.replicas[peer].agent.as_ref().filter(|_| is_linked)
+    }
+
     fn fleet(&self, lb: Lb) -> Fleet {
-        let others = self.replicas.iter().enumerate().filter(|(other, _)| *other != lb);
-        let peers = others.map(|(other, replica)| {
-            let backends =
-                replica.agent.as_ref().and_then(|agent| api::peer_backends(&agent.snapshot, self.time(other)));
+        let peers = self.peers_of(lb).map(|other| {
+            let snapshot = self.agent_in_reach(lb, other).map(|agent| &agent.snapshot);
+            let backends = snapshot.and_then(|snapshot| api::peer_backends(snapshot, self.time(other)));
+            let orders = snapshot.map_or(PeerOrders::Unknown, |it| PeerOrders::Told(it.told_orders(self.time(other))));
             let answer = backends.map(Arc::new).ok_or_else(|| "silent".into());
-            PeerView { name: format!("lb{other}").into(), answer, asked_at: self.time(lb), given_up: false }
+            PeerView { name: format!("lb{other}").into(), answer, orders, asked_at: self.time(lb), given_up: false }
         });
         Fleet { asked: true, peers: peers.collect() }
     }
@@ -188,6 +208,8 @@ impl World {
         if self.trace.is_some() && describe(&snapshot) != describe(&agent.snapshot) {
             self.note(|| format!("lb{lb} thinks: {}", describe(&snapshot)));
         }
+        let witness = &mut self.replicas[lb].witness;
+        witness.is_newcomer &= witness.fleet.is_none() || snapshot.is_newcomer;
         agent.snapshot = snapshot;
         self.replicas[lb].agent = Some(agent);
         self.after_pass(lb);
@@ -204,6 +226,7 @@ impl World {
         let mut answer = api::judge(snapshot, &question).unwrap();
         if !answer.unpromised.is_empty() {
             let mut agent = self.replicas[lb].agent.take().unwrap();
+            self.replicas.iter_mut().for_each(|replica| replica.witness.apps[app].may_be_stopping = true);
             let seen = &mut self.replicas[lb].witness.apps[app];
             // A yes for a server that is not listed as ready ends by itself when it is.
             (seen.was_asked_for, seen.may_hold_yes) = (true, seen.ready_since.is_some());
@@ -225,10 +248,14 @@ impl World {
         let before = self.replicas[lb].witness.before_order(event);
         self.before_steering(event);
         let given = Attribution::new("root".into(), None);
-        let Some(outcome) = agent.engine.take_order(&order, given, &mut Wire::new(self, lb)).now_or_never() else {
-            return;
-        };
-        self.replicas[lb].witness.after_order(event, outcome.is_ok(), before);
+        let taking =
+            agent.engine.take_order(&order, given, &Reach::Everywhere, &mut Wire::new(self, lb)).now_or_never();
+        let Some(outcome) = taking else { return self.note_order(lb, event, None) };
+        self.replicas[lb].witness.after_order(event, outcome.is_ok(), before, self.now);
+        self.note_order(lb, event, Some(outcome.is_ok()));
+        if outcome.is_ok() {
+            self.after_saving(lb);
+        }
         self.note(|| format!("lb{lb} answers: {:?}", outcome.map(|outcome| outcome.message)));
         self.publish(lb, agent);
     }

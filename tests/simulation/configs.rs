@@ -68,7 +68,7 @@ impl Setup {
             "[haproxy]\n".into(),
             only_if(self.master_socket, "master_socket = 'master.sock'"),
             only_if(self.kept_files, &format!("server_state_file = '{SERVER_STATE_FILE}'")),
-            "[agent]\nstate_dir = 'state'\n".into(),
+            "[agent]\nstate_dir = 'state'\nstartup_timeout = '1h'\n".into(),
             only_if(self.replicas > 1, &format!("peers = ['dns:peers{}:9180']", edits.peers)),
             format!("[backend.web]\nignore = ['theirs']\nremove_after = '{REMOVE_AFTER}ms'\n"),
             only_if(self.has_source(), &format!("source.file.path = 'web{}.yaml'", edits.source)),

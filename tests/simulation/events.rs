@@ -13,6 +13,7 @@ impl World {
         let (now, count) = (self.now, self.replicas.len());
         let targets = |app: App| vec![address(app).to_string().parse::<Target>().unwrap()];
         let drain = |app, force| Order::Drain(engine::Drain { targets: targets(app), force, ..Default::default() });
+        let pause = |paused, is_for_fleet| Order::Pause(engine::Pause { backend: None, paused, is_for_fleet });
         match event {
             Wait(span) => self.wait(span),
             Start(app) => (self.apps[app].listens, self.apps[app].healthy) = (true, true),
@@ -65,6 +66,7 @@ impl World {
             SetClock(lb, hours) => self.replicas[lb % count].wall_ahead_ms += hours * 3_600_000,
             Reconfigure(lb, edit) => self.reconfigure(lb % count, edit),
             DelayPeers(lb, span) => self.replicas[lb % count].peers_delayed_until = now + span,
+            CutOff(lb, span) => self.replicas[lb % count].cut_off_until = now + span,
             FillDisk(lb, span) => self.replicas[lb % count].full_until = now + span,
             After(lb, commands, fault) => self.replicas[lb % count].armed = Some((commands, fault)),
             // What a person sets belongs to the slot, and the oracle follows addresses.
@@ -73,8 +75,12 @@ impl World {
             Drain(lb, app) => self.order(lb % count, drain(app, false), event),
             Force(lb, app) => self.order(lb % count, drain(app, true), event),
             Undrain(lb, app) => self.order(lb % count, Order::Undrain { targets: targets(app) }, event),
-            Pause(lb) => self.order(lb % count, Order::Pause(None, true), event),
-            Resume(lb) => self.order(lb % count, Order::Pause(None, false), event),
+            Pause(lb) => self.order(lb % count, pause(true, false), event),
+            Resume(lb) => self.order(lb % count, pause(false, false), event),
+            // What a newcomer does in a paused fleet is not modelled.
+            PauseFleet(_) if self.replicas.iter().any(|it| it.agent.is_none() || it.witness.is_newcomer) => {}
+            PauseFleet(lb) => self.order(lb % count, pause(true, true), event),
+            ResumeFleet(lb) => self.order(lb % count, pause(false, true), event),
             Promote(lb) => self.order(lb % count, Order::Promote(web()), event),
             RollBack(lb) => self.order(lb % count, Order::RollBack { backend: web(), moves_sessions: false }, event),
         }
@@ -185,6 +191,7 @@ impl World {
             }
             _ => {}
         }
+        self.forget_orders(lb, damage != Damage::Intact || behind);
         if damage != Damage::Intact || behind {
             self.after_loss_of_state(lb);
         }

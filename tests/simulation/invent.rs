@@ -10,6 +10,9 @@ pub fn story(seed: u64) -> Story {
     // Each story leaves some kinds of trouble out. With all of them at once, most would excuse each other.
     let mut themes: Vec<Theme> = vec![Author::deploy, Author::churn, Author::clients];
     themes.extend(TROUBLES.into_iter().filter(|_| rng.u8(..5) < 2));
+    if setup.replicas > 1 {
+        themes.extend([Author::partition as Theme, Author::rival_drains].into_iter().filter(|_| rng.bool()));
+    }
     let ready = (0..setup.running).collect();
     let mut author = Author { rng, setup, ready, version: 1, events: Vec::new(), troubles: themes[2..].to_vec() };
     if author.rng.u8(..4) > 0 {
@@ -18,6 +21,18 @@ pub fn story(seed: u64) -> Story {
     while author.events.len() < 45 {
         author.pick(&themes)(&mut author);
         author.pause();
+    }
+    if setup.replicas > 1 && author.rng.bool() {
+        author.standoff();
+    }
+    let may_lose_state = |event: &Event| {
+        matches!(
+            event,
+            FillDisk(..) | Crash(_, _, Damage::Lost | Damage::Torn(_)) | After(_, _, Fault::Killed(_, Damage::Lost))
+        )
+    };
+    if author.events.iter().any(may_lose_state) {
+        author.events.retain(|event| !matches!(event, PauseFleet(_)));
     }
     Story { setup, events: author.events }
 }
@@ -64,6 +79,7 @@ fn setup(rng: &mut Rng) -> Setup {
         ramps: rng.u8(..5) == 0,
         roles: rng.u8(..5) == 0,
         agent_checks: rng.u8(..6) == 0,
+        skewed_clocks: rng.bool(),
     }
 }
 
@@ -242,6 +258,28 @@ impl Author {
         self.events.push(Reconfigure(lb, edit));
     }
 
+    fn partition(&mut self) {
+        let (lb, span) = (self.lb(), self.pick(&[300, 1200, 2500, 6000]));
+        self.events.push(CutOff(lb, span));
+    }
+
+    /// Two orders at once, each on a replica that has not heard of the other.
+    fn rival_drains(&mut self) {
+        for _ in 0..2 {
+            let (lb, ready) = (self.lb(), self.ready.clone());
+            let app = self.pick(&ready);
+            self.one_of(&[Drain(lb, app), Drain(lb, app), Drain(lb, app), Undrain(lb, app)]);
+        }
+    }
+
+    /// The story ends with every app drained, each on another replica.
+    fn standoff(&mut self) {
+        let ready = self.ready.clone();
+        self.events.extend(ready.iter().flat_map(|app| [Start(*app), List(*app, Ready)]));
+        self.events.push(Wait(1200));
+        self.events.extend(ready.iter().enumerate().map(|(lb, app)| Drain(lb % self.setup.replicas, *app)));
+    }
+
     fn failing_disk(&mut self) {
         let (lb, span, share, count) = (self.lb(), self.span(), self.rng.usize(..100), self.rng.usize(..6));
         self.one_of(&[
@@ -268,6 +306,9 @@ impl Author {
         let (lb, app) = (self.lb(), self.app());
         if self.setup.strategy != Strategy::Rolling && self.rng.bool() {
             return self.one_of(&[Promote(lb), RollBack(lb)]);
+        }
+        if self.setup.replicas > 1 && self.rng.u8(..5) == 0 {
+            return self.one_of(&[PauseFleet(lb), ResumeFleet(lb)]);
         }
         self.one_of(&[
             Drain(lb, app),

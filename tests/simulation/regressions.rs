@@ -283,3 +283,28 @@ fn servers_that_a_torn_state_has_as_gone_count_toward_demand_when_they_leave() {
     let leaving = [List(4, Terminating), List(5, Terminating), List(6, Terminating), List(0, Ready)];
     holds(Setup { declared: 7, ..USUAL }, &[&listed[..], &started, &leaving].concat());
 }
+
+#[test]
+fn a_server_that_is_listed_again_and_never_listens_is_waited_for_only_until_join_timeout() {
+    holds(Setup { declared: 7, checks: false, shrink_delay: 0, ..USUAL }, &[Wait(300), List(4, Ready)]);
+}
+
+#[test]
+fn an_unready_endpoint_counts_as_demand_under_the_former_name_of_its_version() {
+    let setup = Setup { strategy: Strategy::Canary, floor: Floor::Servers(2), ..USUAL };
+    holds(setup, &[Wait(1), Wait(300), Unlist(1), List(2, Unready), Upgrade(0, 3), List(0, Ready)]);
+}
+
+#[test]
+fn the_yes_of_a_drained_server_outlasts_the_word_of_its_source() {
+    let setup = Setup { replicas: 2, floor: Floor::Servers(2), drain_timeout: 0, ..USUAL };
+    let yes = [List(0, Terminating), Wait(600), CutOff(1, 2500), Wait(300), Ask, Wait(300)];
+    holds(setup, &[&yes[..], &[Drain(0, 0), List(0, Ready), Wait(300)]].concat());
+}
+
+#[test]
+fn drains_on_three_replicas_at_once_do_not_wait_for_each_other() {
+    let setup = Setup { replicas: 3, running: 3, skewed_clocks: true, ..USUAL };
+    let world = holds(setup, &[Wait(1200), Drain(0, 0), Drain(1, 1), Drain(2, 2)]);
+    assert!(world.armed.contains(&crate::oracle::Rule::DrainsTakeTurns));
+}

@@ -86,6 +86,8 @@ setup! {
     sees_haproxy_cfg: bool = true,
     release: (u32, u32) = (2, 6),
     replicas: usize = 1,
+    /// The replicas' clocks are hours apart from the start.
+    skewed_clocks: bool = false,
     /// So many apps run and are listed at the start.
     running: usize = 2,
     /// So many apps have a `server` line at the start.
@@ -175,6 +177,8 @@ pub enum Event {
     Reconfigure(Lb, Edit),
     /// For so long no round of questions to the peers ends, so the agent keeps the answers that it has, if any.
     DelayPeers(Lb, u64),
+    /// For so long it can neither ask its peers nor be asked by them.
+    CutOff(Lb, u64),
     /// No file can be written for so long.
     FillDisk(Lb, u64),
     /// Strikes once the agent has sent so many more commands that change something.
@@ -186,6 +190,8 @@ pub enum Event {
     Undrain(Lb, App),
     Pause(Lb),
     Resume(Lb),
+    PauseFleet(Lb),
+    ResumeFleet(Lb),
     Promote(Lb),
     RollBack(Lb),
     /// `wait --drained` for every app, at the next moment.

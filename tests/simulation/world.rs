@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::agent::Agent;
 use crate::configs::{BACKEND_FILE, Edits, SERVER_STATE_FILE, TEMPLATE};
 use crate::haproxy::{Files, Worker};
-use crate::oracle::{Breach, Rule, Witness};
+use crate::oracle::{Breach, Given, Rule, Witness};
 use crate::story::*;
 
 /// The longest that the world runs without the agents. They are often woken late, as on a busy machine.
@@ -63,6 +63,7 @@ pub struct Replica {
     pub hangs_until: u64,
     pub full_until: u64,
     pub peers_delayed_until: u64,
+    pub cut_off_until: u64,
     pub armed: Option<(usize, Fault)>,
     pub witness: Witness,
 }
@@ -75,6 +76,9 @@ pub struct World {
     pub declared: [bool; APPS],
     pub replicas: Vec<Replica>,
     pub asking: bool,
+    /// How many agents have been started.
+    pub runs: u64,
+    pub orders: Vec<Given>,
     pub breach: Option<Breach>,
     /// The rules that have had something to judge.
     pub armed: BTreeSet<Rule>,
@@ -95,6 +99,8 @@ impl World {
             declared: std::array::from_fn(|app| app < setup.declared),
             replicas: (0..setup.replicas).map(|_| Replica::default()).collect(),
             asking: false,
+            runs: 0,
+            orders: Vec::new(),
             breach: None,
             armed: BTreeSet::new(),
             trace: traced.then(Vec::new),
@@ -102,6 +108,7 @@ impl World {
         for lb in 0..setup.replicas {
             let template = setup.backend_section(&world.declared).into_bytes();
             world.replicas[lb].files.insert(TEMPLATE.into(), template);
+            world.replicas[lb].wall_ahead_ms = if setup.skewed_clocks { [0, -5, 9][lb] * 3_600_000 } else { 0 };
             world.lose_sight_of_versions(lb);
             world.start_worker(lb);
         }

@@ -3,7 +3,6 @@ use std::fs;
 use drainward_rig::*;
 
 use crate::support::consul::Consul;
-use crate::support::pki::Pki;
 use crate::support::*;
 
 newest_haproxy!(each_fault_of_a_token_is_told_from_an_empty_service, tls_with_a_private_ca_and_a_client_certificate);

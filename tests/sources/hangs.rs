@@ -7,7 +7,6 @@ use drainward_rig::*;
 use crate::support::consul::Consul;
 use crate::support::inventory::{Answer, Inventory};
 use crate::support::nameserver::*;
-use crate::support::relay::Relay;
 use crate::support::*;
 
 newest_haproxy!(

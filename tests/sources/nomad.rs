@@ -5,7 +5,6 @@ use std::time::Duration;
 use drainward_rig::*;
 use serde_json::{Value, json};
 
-use crate::support::relay::Relay;
 use crate::support::*;
 
 newest_haproxy!(

@@ -7,7 +7,6 @@ use drainward_rig::*;
 
 use crate::support::inventory::{Answer, Inventory};
 use crate::support::nameserver::*;
-use crate::support::pki::Pki;
 use crate::support::*;
 
 newest_haproxy!(resolv_conf_and_hosts_are_read_again, the_systems_certificates_are_read_again);

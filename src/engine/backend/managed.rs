@@ -7,12 +7,12 @@ use std::time::Instant;
 use super::notice::Notice;
 use crate::config::{BackendConfig, Pattern};
 use crate::engine::event::{BackendEvent, Events};
-use crate::engine::saved::format::{SavedBackend, SourceAnswer};
+use crate::engine::saved::format::{Overall, SavedBackend, SourceAnswer};
 use crate::engine::saved::store::Current;
 use crate::engine::view::{BackendView, Fleet, SourceView};
 use crate::haproxy::ServerPath;
 use crate::model::{Address, Backend, BackendName, Listing, Origin, Peers, Time};
-use crate::plan::{self, EarlyDrains, Facts, Memory, Motion, Plan, Report, ServerReport, Wanted};
+use crate::plan::{self, Arrival, EarlyDrains, Facts, Memory, Motion, Plan, Report, ServerReport, Wanted};
 use crate::source::{Answer, News, SourceConfig};
 
 /// How much of `show stat` a look reads.
@@ -163,9 +163,13 @@ impl ManagedBackend {
         self.answer.as_ref().map(|(_, listing)| listing)
     }
 
-    pub fn plan(&mut self, backend: &Backend, generation: u64, fleet: &Fleet, now: Time) -> Plan {
+    pub fn plan(&mut self, backend: &Backend, overall: &Overall, fleet: &Fleet, now: Time) -> Plan {
         let mut memory = std::mem::take(&mut self.memory);
-        let plan = self.with_facts(backend, generation, fleet, now, |facts| plan::plan(facts, &mut memory));
+        let plan = self.with_facts(backend, overall, fleet, memory.state.catches_up, now, |facts| {
+            let plan = plan::plan(facts, &mut memory);
+            memory.state.catches_up &= facts.arrival != Arrival::CatchesUp || !plan::has_caught_up(&plan.report);
+            plan
+        });
         self.memory = memory;
         self.probed.retain(|address, _| plan.report.probes.contains_key(address));
         self.size = backend.servers.len();
@@ -174,27 +178,39 @@ impl ManagedBackend {
         plan
     }
 
-    pub fn early_drains(&self, generation: u64, fleet: &Fleet, now: Time) -> Option<EarlyDrains> {
+    pub fn early_drains(&self, overall: &Overall, fleet: &Fleet, now: Time) -> Option<EarlyDrains> {
         let backend = self.settled_reading.as_ref()?;
-        self.with_facts(backend, generation, fleet, now, |facts| plan::early_drains(facts, &self.memory))
+        self.with_facts(backend, overall, fleet, false, now, |facts| plan::early_drains(facts, &self.memory))
     }
 
     fn with_facts<T>(
         &self,
         backend: &Backend,
-        generation: u64,
+        overall: &Overall,
         fleet: &Fleet,
+        catches_up: bool,
         now: Time,
         decide: impl FnOnce(&Facts<'_>) -> T,
     ) -> T {
-        let wanted = match &self.answer {
-            Some((_, listing)) => Wanted::Listed(listing),
-            None if self.config.source.is_some() => Wanted::Unknown,
-            None => Wanted::Declared,
-        };
         let peers = fleet.on(&self.name, now);
         let peers = if fleet.asked { Peers::Known(&peers) } else { Peers::NotAskedYet };
-        decide(&Facts { now, generation, policy: &self.config.policy, backend, wanted, probed: &self.probed, peers })
+        let (listing, has_source) = (self.listing().map(Arc::as_ref), self.config.source.is_some());
+        let mirrored = if catches_up && has_source { plan::listing_of_peers(peers, listing) } else { None };
+        let arrival = if overall.is_newcomer && !fleet.asked {
+            Arrival::AwaitsOrders
+        } else if catches_up && (mirrored.is_some() || !has_source) {
+            Arrival::CatchesUp
+        } else {
+            Arrival::Over
+        };
+        let wanted = match mirrored.as_ref().or(listing) {
+            Some(listing) => Wanted::Listed(listing),
+            None if has_source => Wanted::Unknown,
+            None => Wanted::Declared,
+        };
+        let (generation, orders) = (overall.generation, overall.orders.for_servers_of(&self.name));
+        let (policy, probed) = (&self.config.policy, &self.probed);
+        decide(&Facts { now, generation, policy, backend, wanted, probed, peers, orders, arrival })
     }
 
     pub fn current_warnings(&self) -> Vec<Notice> {

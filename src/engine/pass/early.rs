@@ -25,8 +25,9 @@ impl Engine {
             return Ok(());
         }
 
-        let generation = self.store.overall().generation;
-        let plan = |(name, _): &(&BackendName, _)| self.backends.get(name)?.early_drains(generation, &self.fleet, now);
+        let plan = |(name, _): &(&BackendName, _)| {
+            self.backends.get(name)?.early_drains(self.store.overall(), &self.fleet, now)
+        };
         let while_haproxy_answers = async { asked.iter().map(plan).collect::<Vec<Option<EarlyDrains>>>() };
         let (replies, planned) = join(io.exchange(&commands), while_haproxy_answers).await;
         let mut replies = replies?.into_iter();

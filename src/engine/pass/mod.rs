@@ -94,7 +94,7 @@ impl Engine {
             managed.report = None;
             return false;
         };
-        let plan = managed.plan(&backend, self.store.overall().generation, &self.fleet, now);
+        let plan = managed.plan(&backend, self.store.overall(), &self.fleet, now);
         let sighting = managed.sight(&plan.report, backend.traffic, self.store.overall().generation, now);
         let changed = self.store.note_backend(managed.current());
         let (backend, acts) = (Arc::new(backend), !plan.steps.is_empty());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Address, BackendName, Boot, Endpoint, Listing, Probe, SystemClock, Time};
+use crate::model::{Address, BackendName, Boot, Endpoint, Listing, OrderBook, Probe, SystemClock, Time};
 use crate::plan::{BackendState, Record, RecordId};
 
 pub const FORMAT: u32 = 1;
@@ -31,6 +31,11 @@ pub struct Overall {
     pub earlier_pids: Vec<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub boot: Option<Boot>,
+    #[serde(skip_serializing_if = "OrderBook::is_blank")]
+    pub orders: Arc<OrderBook>,
+    /// It has started in a fleet with no saved state, and has yet to learn the orders.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_newcomer: bool,
 }
 
 /// The last good answer, after the digest of the source that gave it.

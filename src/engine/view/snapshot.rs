@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 
+use super::fleet::{Fleet, ToldOrders};
+use crate::config::Config;
 use crate::engine::old_workers::OldWorkers;
 use crate::haproxy::{Info, Routes, Row, ServerPath, Worker};
-use crate::model::{BackendName, Declarations, Destination, Label, Listing, Peer, PeerBackend, Time};
+use crate::model::{BackendName, Declarations, Destination, Listing, OrderBook, Time};
 use crate::plan::{Report, ServerReport};
 
 #[derive(Clone, Debug)]
@@ -29,11 +30,18 @@ pub struct Snapshot {
     pub files_error: Option<String>,
     pub state_error: Option<String>,
     pub fleet: Arc<Fleet>,
+    pub orders: Arc<OrderBook>,
+    pub is_newcomer: bool,
+    pub config: Arc<Config>,
 }
 
 impl Snapshot {
     pub fn is_connected(&self) -> bool {
         self.process.is_some() && self.socket_error.is_none()
+    }
+
+    pub fn told_orders(&self, now: Time) -> ToldOrders {
+        ToldOrders { book: self.orders.clone(), now, is_newcomer: self.is_newcomer }
     }
 
     /// The rows on which a server may have connections: its own and its trackers', in each process.
@@ -75,52 +83,6 @@ pub struct SourceView {
     pub error: Option<String>,
     /// When it last answered in this run.
     pub answered_at: Option<Time>,
-}
-
-/// The other agents.
-#[derive(Clone, Debug)]
-pub struct Fleet {
-    /// Each has answered or failed at least once.
-    pub asked: bool,
-    pub peers: Vec<PeerView>,
-}
-
-#[derive(Clone, Debug)]
-pub struct PeerView {
-    pub name: Label,
-    pub answer: Result<Arc<BTreeMap<BackendName, PeerBackend>>, String>,
-    pub asked_at: Time,
-    /// It has been silent for longer than `peer_timeout`.
-    pub given_up: bool,
-}
-
-/// An answer older than this is as good as none.
-const STALE: Duration = Duration::from_secs(5);
-
-impl Fleet {
-    pub fn alone() -> Self {
-        Self { asked: true, peers: Vec::new() }
-    }
-
-    /// The peers that have a say.
-    pub fn counted(&self) -> impl Iterator<Item = &PeerView> {
-        self.peers.iter().filter(|peer| !peer.given_up)
-    }
-
-    pub fn on(&self, backend: &BackendName, now: Time) -> Vec<Peer<'_>> {
-        static NOT_THERE: PeerBackend =
-            PeerBackend { age_ms: 0, servers: Vec::new(), by_name: Vec::new(), rollout: None };
-        let on_backend = self.counted().map(|peer| {
-            let age = now.since(peer.asked_at);
-            let backends = peer.answer.as_ref().ok().filter(|_| age < STALE);
-            Peer {
-                name: &peer.name,
-                backend: backends.map(|backends| backends.get(backend).unwrap_or(&NOT_THERE)),
-                age,
-            }
-        });
-        on_backend.collect()
-    }
 }
 
 impl SourceView {

@@ -114,6 +114,9 @@ pub enum Rejection {
     NotNow(String),
     #[error("{0}")]
     Impossible(String),
+    /// It reaches beyond the backends of its token.
+    #[error("{0}")]
+    Forbidden(String),
 }
 
 impl Rejection {

@@ -1,5 +1,6 @@
 //! The demand on a backend, its floor, and how many servers meet it.
 
+use super::renaming::present_name;
 use super::state::BackendState;
 use crate::model::{Capacity, Cause, EndpointState, Label, Time};
 use crate::plan::facts::Facts;
@@ -30,14 +31,22 @@ pub fn measure(facts: &Facts<'_>, state: &BackendState, members: &mut [Member<'_
             least_floor = 1;
         }
     }
-    let Demand { servers, unready } = demand(facts, members, state.rollout.as_ref().map(|rollout| &rollout.live));
+    let live = state.rollout.as_ref().map(|rollout| &rollout.live);
+    let Demand { servers, unready } = demand(facts, members, live, &state.renamed);
     let floor = facts.policy.floor(servers).max(least_floor);
     Capacity { demand: servers, floor, proven: percent / 100, ramping, unready }
 }
 
 /// The demand on one version, or on all.
-pub fn demand(facts: &Facts<'_>, members: &[Member<'_>], version: Option<&Label>) -> Demand {
-    let is_of_version = |other: &Option<Label>| version.is_none() || other.is_none() || other.as_ref() == version;
+pub fn demand(
+    facts: &Facts<'_>,
+    members: &[Member<'_>],
+    version: Option<&Label>,
+    renamed: &[(Label, Label)],
+) -> Demand {
+    let is_of_version = |other: &Option<Label>| {
+        version.zip(other.as_ref()).is_none_or(|(own, other)| own == present_name(renamed, other))
+    };
     let mut ready = 0;
     let mut longest_serving = Time::NEVER;
     let mut departed: Vec<(Departure, Option<Cause>)> = Vec::new();

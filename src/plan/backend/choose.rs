@@ -33,6 +33,8 @@ pub fn aims(facts: &Facts<'_>, roster: &mut Roster<'_>, capacity: Capacity, weig
             Intent::StandBy => decide::stand_by(member, facts),
             Intent::Leave(_) => {}
         }
+        let waits_with_clients = lacks_proof(member) && matches!(member.next_phase(), Phase::Draining | Phase::Standby);
+        member.vitals.unproven_since = waits_with_clients.then(|| member.vitals.unproven_since.unwrap_or(facts.now));
         joining += usize::from(is_awaited(member, facts));
     }
 
@@ -74,8 +76,11 @@ pub fn aims(facts: &Facts<'_>, roster: &mut Roster<'_>, capacity: Capacity, weig
 
 /// No server is retired until this one is proven.
 fn is_awaited(member: &Member<'_>, facts: &Facts<'_>) -> bool {
-    let lacks_proof = !member.record.is_proven() && member.aim != Some(Aim::Serving);
-    lacks_proof && member.live && member.is_wanted_in() && !member.is_overdue(facts)
+    lacks_proof(member) && member.live && !member.is_overdue(facts)
+}
+
+fn lacks_proof(member: &Member<'_>) -> bool {
+    member.is_wanted_in() && !member.record.is_proven() && member.aim != Some(Aim::Serving)
 }
 
 fn is_first_check_out(member: &Member<'_>, facts: &Facts<'_>) -> bool {

@@ -1,7 +1,7 @@
 //! What the source and the people in charge want of each server.
 
-use super::rollout;
 use super::state::BackendState;
+use super::{fleet_orders, renaming};
 use crate::model::{Admin, Cause, Endpoint, EndpointState, Phase};
 use crate::plan::facts::Facts;
 use crate::plan::server::member::{Intent, Member};
@@ -25,6 +25,7 @@ pub fn read(member: &mut Member<'_>, state: &BackendState, facts: &Facts<'_>) {
     if member.record.listed.is_ready() && !was_ready {
         meet_new_process(member, facts);
     }
+    fleet_orders::follow(member, facts);
 
     let record = &mut *member.record;
     // For as long as it is listed, the app's next reply may bring it back.
@@ -46,7 +47,10 @@ pub fn read(member: &mut Member<'_>, state: &BackendState, facts: &Facts<'_>) {
 
 /// The app may have been restarted where it stands. What was promised and proven was of the process before.
 fn meet_new_process(member: &mut Member<'_>, facts: &Facts<'_>) {
-    member.record.promise = Promise::None;
+    // A person's drain keeps it out whatever the source says, and the yes with it.
+    if member.record.order.is_none() {
+        member.record.promise = Promise::None;
+    }
     let has_own_proof = member.server.is_some_and(|server| server.tracks.is_none());
     if member.phase() == Phase::Draining && has_own_proof && member.can_await_proof() {
         member.record.proof = Proof::Lapsed;
@@ -75,7 +79,7 @@ fn copy_details(member: &mut Member<'_>, endpoint: &Endpoint, state: &BackendSta
     // A server whose source gives no version keeps the one that the agent made up, until it is deployed anew.
     let is_deployed_anew =
         record.phase() == Phase::Retired && !record.listed.is_ready() && endpoint.state == EndpointState::Ready;
-    let version = endpoint.version.as_ref().map(|listed| rollout::present_name(&state.renamed, listed));
+    let version = endpoint.version.as_ref().map(|listed| renaming::present_name(&state.renamed, listed));
     if version != record.version.as_ref() && (version.is_some() || is_deployed_anew) {
         if record.version.is_some() {
             record.promise = Promise::None;

@@ -1,8 +1,10 @@
 //! What a person's commands change in the memory. The next plan does the rest.
 
+use super::fleet_orders::keys_of;
 use super::memory::Memory;
 use super::rollout;
-use crate::model::{Address, Cause, DrainTerms, Label, Phase, RolloutPolicy, Time};
+use super::roster::order_outlasts_server_by;
+use crate::model::{Address, Cause, DrainTerms, FleetDrain, Label, Phase, Policy, RolloutPolicy, ServerKey, Time};
 use crate::plan::server::life::Event;
 use crate::plan::server::listed::Listed;
 use crate::plan::server::promise::Promise;
@@ -44,12 +46,38 @@ impl Memory {
 
     pub fn undrain(&mut self, id: RecordId, now: Time) {
         if let Some(record) = self.named_by_person(id, now) {
-            record.end_order();
-            record.is_withdrawn = false;
-            if record.listed.is_ready() {
-                record.promise = Promise::None;
-            }
+            record.undrain();
         }
+    }
+
+    /// The drain of this server, as the fleet is to have it.
+    pub fn drain_for_fleet(&self, id: RecordId, policy: &Policy) -> Option<(ServerKey, FleetDrain)> {
+        let record = self.records().find(|record| record.id == id)?;
+        let drain = FleetDrain {
+            terms: record.terms.as_deref()?.clone(),
+            is_forced: record.order == Some(Cause::Forced),
+            workload: record.endpoint.clone(),
+            lasts: order_outlasts_server_by(record, policy),
+            absent_since: None,
+        };
+        Some((record.turn()?.server.clone(), drain))
+    }
+
+    /// A peer has been told to `undrain`. Returns whether that changes anything here.
+    pub fn hear_undrain(&mut self, server: &ServerKey, ordered_at: Time, now: Time) -> bool {
+        let is_meant = |record: &&Record| {
+            let is_kept_out = record.order.is_some() || record.phase() == Phase::Manual || record.promise.binds();
+            is_kept_out && record.is_as_it_was_at(ordered_at) && keys_of(record).any(|key| key == *server)
+        };
+        let meant: Vec<RecordId> = self.records().filter(is_meant).map(|record| record.id).collect();
+        meant.iter().for_each(|id| self.undrain(*id, now));
+        !meant.is_empty()
+    }
+
+    /// The fleet's drain of this server has one here, in HAProxy or in the source's list.
+    pub fn has_drained(&self, server: &ServerKey) -> bool {
+        let is_there = |record: &Record| record.place.is_in_haproxy() || record.listed.unlisted_since().is_none();
+        self.records().any(|record| record.turn().is_some_and(|turn| turn.server == *server) && is_there(record))
     }
 
     fn named_by_person(&mut self, id: RecordId, now: Time) -> Option<&mut Record> {

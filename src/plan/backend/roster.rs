@@ -1,11 +1,12 @@
 //! The working copy of a backend, which the planner's stages pass along.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use super::memory::Memory;
 use super::pairing::{self, Pairs};
 use super::state::BackendState;
-use super::{endpoints, rollout};
+use super::{endpoints, fleet_orders, renaming};
 use crate::model::{Address, Endpoint, EndpointState, Listing, Mode, Origin, Phase, Policy, Server};
 use crate::plan::facts::Facts;
 use crate::plan::server::life::Event;
@@ -38,7 +39,7 @@ impl<'a> Roster<'a> {
         let mut members: Vec<Member<'a>> = memory.entries.iter_mut().map(member).collect();
         let state = &mut memory.state;
         if let Some(listing) = facts.listing() {
-            rollout::follow_renaming(state, listing, &mut members);
+            renaming::follow_renaming(state, listing, &mut members);
         }
         if facts.has_answer() {
             state.first_fill &= facts.has_source();
@@ -61,10 +62,13 @@ impl<'a> Roster<'a> {
     }
 }
 
-/// A person's drain outlasts its server for a while, since a source may unlist an app that is being worked on.
+/// A source may unlist an app that is being worked on.
+pub fn order_outlasts_server_by(record: &Record, policy: &Policy) -> Duration {
+    if record.is_from_dns { policy.remove_after } else { policy.remove_after.max(policy.drain_timeout) }
+}
+
 fn has_order(record: &Record, facts: &Facts<'_>) -> bool {
-    let Policy { remove_after, drain_timeout, .. } = *facts.policy;
-    let lasts = if record.is_from_dns { remove_after } else { remove_after.max(drain_timeout) };
+    let lasts = order_outlasts_server_by(record, facts.policy);
     record.order.is_some() && record.listed.unlisted_since().is_none_or(|since| facts.now.since(since) < lasts)
 }
 
@@ -111,28 +115,41 @@ fn follow_listing<'a>(
     endpoints.extend(new.into_iter().map(Some));
 
     let state = &mut memory.state;
-    if !state.first_fill || state.paused || !facts.peers.are_known() || listing.endpoints().is_empty() {
+    if !state.first_fill || state.stands_still(facts) || !facts.peers.are_known() || listing.endpoints().is_empty() {
         return endpoints;
     }
     state.first_fill = false;
+    let keeps_sessions = facts.backend.sticky && mode != Mode::Declared;
     for record in memory.entries.iter_mut().map(|entry| &mut entry.record) {
         let is_new = record.place == Place::Absent && !record.is_under_command && record.phase() == Phase::Joining;
         if is_new && facts.peers.at(record.address).any(|there| there.promised) {
             record.promise = Promise::Heard;
+        } else if is_new && keeps_sessions && is_still_being_drained(record, facts) {
+            bring_in_draining(record, facts);
         }
     }
-    if facts.backend.sticky && mode != Mode::Declared {
+    if keeps_sessions {
         for address in leaving_with_sessions(facts, memory, listing) {
-            // It is brought in like a draining server that a reload has lost.
             let mut entry = memory.state.new_entry(Some(address), facts.now);
-            entry.record.undergo(Event::FoundDrained, facts.now);
-            entry.record.place = Place::LostInReload;
-            entry.record.origin = Origin::Slot;
+            bring_in_draining(&mut entry.record, facts);
             memory.entries.push(entry);
             endpoints.push(listing.get(address));
         }
     }
     endpoints
+}
+
+/// By an order for the fleet, and so with sessions that may come to this replica too.
+fn is_still_being_drained(record: &Record, facts: &Facts<'_>) -> bool {
+    let has = |phase: Phase| facts.peers.at(record.address).any(|there| there.phase == phase);
+    fleet_orders::drain_of(record, facts).is_some() && has(Phase::Draining) && !has(Phase::Retired)
+}
+
+/// Like a draining server that a reload has lost.
+fn bring_in_draining(record: &mut Record, facts: &Facts<'_>) {
+    record.undergo(Event::FoundDrained, facts.now);
+    record.place = Place::LostInReload;
+    record.origin = Origin::Slot;
 }
 
 /// The leaving servers that a fresh HAProxy lacks, and on which clients of other replicas may still have sessions.

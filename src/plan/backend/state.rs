@@ -2,6 +2,7 @@ use serde::{Deserialize, Serialize};
 
 use super::rollout::tally::Tally;
 use crate::model::{Address, Label, LastOrder, RolloutState, Time};
+use crate::plan::facts::{Arrival, Facts};
 use crate::plan::server::record::{Entry, Record, RecordId};
 use crate::plan::server::vitals::Vitals;
 
@@ -10,6 +11,9 @@ use crate::plan::server::vitals::Vitals;
 #[serde(default)]
 pub struct BackendState {
     pub paused: bool,
+    /// The replica is new, and has found its fleet paused. It stands still only once it has what its peers have.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub catches_up: bool,
     /// The HAProxy process that the records were last compared with.
     pub(super) generation: Option<u64>,
     last_record: u64,
@@ -38,6 +42,10 @@ impl BackendState {
     /// This may lack its latest changes. A first fill that is long over must not take in a server that has had a yes.
     pub fn doubt(&mut self) {
         self.first_fill = false;
+    }
+
+    pub(in crate::plan) fn stands_still(&self, facts: &Facts<'_>) -> bool {
+        self.paused && facts.arrival != Arrival::CatchesUp
     }
 
     pub(super) fn new_entry(&mut self, address: Option<Address>, now: Time) -> Entry {

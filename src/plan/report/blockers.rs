@@ -13,7 +13,7 @@ use crate::plan::warning::Blocker;
 /// The first of each kind.
 pub fn of(facts: &Facts<'_>, roster: &Roster<'_>, capacity: Capacity, rollout: Option<&RolloutReport>) -> Vec<Blocker> {
     let members = &roster.members;
-    if roster.state.paused {
+    if roster.state.stands_still(facts) {
         return members.iter().any(has_somewhere_to_go).then_some(Blocker::Paused).into_iter().collect();
     }
     let stalled = rollout.filter(|rollout| rollout.is_stalled).and_then(|rollout| rollout.state.trial.as_ref());
@@ -50,6 +50,11 @@ fn of_server(member: &Member<'_>, floor_is_out_of_reach: bool, facts: &Facts<'_>
         || record.order.is_some() || (member.endpoint.is_some() && record.listed.cause() == Some(Cause::Terminating));
     let kind: fn(Label) -> Blocker = match &member.reason {
         Reason::Draining { waiting_for: Wait::PeerSilent(peer), .. } => return Some(Blocker::SilentPeer(peer.clone())),
+        Reason::Draining { waiting_for: Wait::PeerBusy(peer, Phase::Serving | Phase::Manual), .. }
+            if record.order.is_some() && has_waited() =>
+        {
+            return Some(Blocker::PeerKeeps(peer.clone()));
+        }
         Reason::Held { cause: Some(_), .. } | Reason::Draining { waiting_for: Wait::Floor(_), .. }
             if floor_is_out_of_reach && member.live && has_waited() =>
         {

@@ -111,7 +111,8 @@ impl Report {
 
     /// Whether the floor is met without `servers`; if not, how many proven ones would be left.
     pub fn can_spare(&self, servers: &[&ServerReport]) -> Result<(), usize> {
-        let lost = servers.iter().filter(|server| server.counted).count();
+        // One that waits its turn has been admitted already.
+        let lost = servers.iter().filter(|server| server.counted && !server.drained).count();
         let left = self.capacity.proven.saturating_sub(lost);
         if lost == 0 || left >= self.capacity.floor { Ok(()) } else { Err(left) }
     }

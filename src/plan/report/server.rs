@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::drain::DrainReport;
 use crate::model::{
-    Address, Admin, BackendName, Destination, Health, Keep, Label, Origin, Phase, Server, ServerName, Time,
+    Address, Admin, BackendName, Destination, Health, Keep, Label, Origin, Phase, Server, ServerKey, ServerName, Time,
 };
 use crate::plan::facts::Facts;
 use crate::plan::reason::{Reason, Wait};
@@ -66,6 +66,14 @@ impl ServerReport {
             }
             (Some(name), _) => format!("{backend}/{name}"),
             (None, address) => format!("{backend}/{}", address.map_or("?".into(), |address| address.to_string())),
+        }
+    }
+
+    /// Two HAProxies may resolve a host name differently, but they declare its server alike.
+    pub fn key(&self) -> Option<ServerKey> {
+        match (&self.name, self.address) {
+            (Some(name), address) if address.is_none() || self.declared_by_host => Some(ServerKey::Name(name.clone())),
+            (_, address) => address.map(ServerKey::Address),
         }
     }
 

@@ -45,13 +45,15 @@ pub fn serve(member: &mut Member<'_>, weights: &Weights, facts: &Facts<'_>) {
         Reason::LacksRole
     } else if stays && member.server.is_some_and(|server| server.health == Health::Down) {
         Reason::Failing
+    } else if member.record.order.is_some() {
+        Reason::AwaitsTurn
     } else if member.record.is_proven() {
         weights.tuned(member).map_or(Reason::Serving, Reason::Tuned)
     } else {
         Reason::Unproven
     };
     if stays && member.record.is_settled() {
-        member.record.is_under_command = false;
+        member.record.is_under_command = member.record.order.is_some();
     }
 }
 

@@ -145,8 +145,10 @@ impl<'a> Member<'a> {
     }
 
     pub fn is_overdue(&self, facts: &Facts<'_>) -> bool {
-        let has_waited =
-            matches!(self.life(), Life::Joining { since } if facts.now.since(since) >= facts.policy.join_timeout);
-        has_waited && self.next_phase() == Phase::Joining
+        let since = match self.life() {
+            Life::Joining { since } => Some(since).filter(|_| self.next_phase() == Phase::Joining),
+            _ => self.vitals.unproven_since,
+        };
+        since.is_some_and(|since| facts.now.since(since) >= facts.policy.join_timeout)
     }
 }

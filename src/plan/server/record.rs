@@ -8,7 +8,9 @@ use super::listed::Listed;
 use super::promise::Promise;
 use super::proof::Proof;
 use super::vitals::Vitals;
-use crate::model::{Address, Admin, AdminSetting, Cause, DrainTerms, Label, Origin, Phase, ServerName, Time, Weight};
+use crate::model::{
+    Address, Admin, AdminSetting, Cause, DrainTerms, Label, Origin, Phase, ServerName, Time, Turn, Weight,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RecordId(pub(in crate::plan) u64);
@@ -136,6 +138,23 @@ impl Record {
     pub fn end_order(&mut self) {
         self.order = None;
         self.terms = None;
+    }
+
+    pub fn turn(&self) -> Option<&Turn> {
+        self.terms.as_ref()?.turn.as_ref()
+    }
+
+    pub fn undrain(&mut self) {
+        self.end_order();
+        self.is_withdrawn = false;
+        if self.listed.is_ready() {
+            self.promise = Promise::None;
+        }
+    }
+
+    /// An order that comes late from a peer does not undo what has been done to the server since it was given.
+    pub fn is_as_it_was_at(&self, ordered_at: Time) -> bool {
+        self.life.drain_since().unwrap_or(self.life.since()) <= ordered_at
     }
 
     pub fn undergo(&mut self, event: Event, now: Time) {

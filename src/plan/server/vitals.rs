@@ -39,6 +39,8 @@ pub struct Vitals {
     /// The agent has marked it UP after its own probe, and will not overrule HAProxy's check a second time.
     pub marked_up: bool,
     pub refusal: Option<Box<Refusal>>,
+    /// Since when it has been wanted in, and has waited for a proof while it keeps its clients.
+    pub unproven_since: Option<Time>,
 }
 
 /// HAProxy has refused a step.
@@ -53,8 +55,8 @@ impl Vitals {
     pub fn start_over(&mut self, now: Time) {
         let idle_spell = self.idle_spell.map(|spell| spell.with_gap(self.counted_at, now));
         let counted_before_reload = self.counted_before_reload.or(Some(self.counted_at));
-        let visits = self.visits.take();
-        *self = Self { idle_spell, counted_before_reload, visits, counted_at: now, ..Self::default() };
+        let (visits, unproven_since) = (self.visits.take(), self.unproven_since);
+        *self = Self { idle_spell, counted_before_reload, visits, unproven_since, counted_at: now, ..Self::default() };
     }
 
     /// `probed` is the outcome of the agent's own latest probe, and `saved` what an earlier agent had seen.

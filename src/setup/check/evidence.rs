@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustix::fs::{Access, access};
 use tokio::time::timeout;
 
+use crate::api::try_access_files;
 use crate::config::{BackendConfig, Config};
 use crate::daemon::{Inspection, describe_master_fault};
 use crate::haproxy::cfg::{self as haproxy_cfg, HaproxyCfg, Launch, same_file};
@@ -30,6 +31,8 @@ pub struct Evidence {
     /// Absent without a master socket. Its level, if it shows one.
     pub master: Option<Result<Option<Level>, String>>,
     pub unwritable: Vec<Unwritable>,
+    /// Whether the tokens and certificates can be used.
+    pub access_files: Result<(), String>,
     /// The backends for which haproxy.cfg names the very state file that the agent keeps.
     pub sharing_state_file: BTreeSet<BackendName>,
     /// The backends that HAProxy reads from their `backend_file`.
@@ -63,6 +66,7 @@ pub async fn gather(config: Arc<Config>, live: Inspection, given: Option<Haproxy
         rows: rows(&config).await.unwrap_or_default(),
         edited: cfg.as_ref().map(|cfg| edited(cfg, &config, live.info.uptime)).unwrap_or_default(),
         unwritable: unwritable(&config),
+        access_files: try_access_files(&config),
         sharing_state_file: live.backends.iter().filter_map(|it| shares_state_file(&it.name)).collect(),
         from_backend_file: from_their_files.map(|it| it.name.clone()).collect(),
         config,

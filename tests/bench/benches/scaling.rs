@@ -6,7 +6,7 @@ use std::time::Duration;
 use criterion::{BatchSize, Bencher, BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use drainward::internals::haproxy::{parse_servers, parse_stat};
 use drainward::internals::model::{Backend, Endpoint, EndpointState, Listing, Load, Peers, Policy, Time};
-use drainward::internals::plan::{Facts, Memory, Plan, Wanted, plan};
+use drainward::internals::plan::{Arrival, Facts, Memory, Plan, Wanted, plan};
 use drainward::internals::source::document;
 
 fn at_each_size(criterion: &mut Criterion, name: &str, measure: impl Fn(&mut Bencher<'_>, usize)) {
@@ -76,7 +76,20 @@ fn listing(size: usize, leaving: usize) -> Listing {
 
 fn plan_for(backend: &Backend, listing: &Listing, memory: &mut Memory, now: Time) -> Plan {
     let (policy, probed, wanted) = (&Policy::default(), &BTreeMap::new(), Wanted::Listed(listing));
-    plan(&Facts { now, generation: 1, policy, backend, wanted, probed, peers: Peers::Known(&[]) }, memory)
+    plan(
+        &Facts {
+            now,
+            generation: 1,
+            policy,
+            backend,
+            wanted,
+            probed,
+            peers: Peers::Known(&[]),
+            orders: &[],
+            arrival: Arrival::Over,
+        },
+        memory,
+    )
 }
 
 /// A backend at rest, and the change that is planned for it.

@@ -22,7 +22,7 @@ impl World {
         for replica in &mut self.replicas {
             (replica.source, replica.armed) = (Source::Truthful, None);
             (replica.agent_back_at, replica.haproxy_back_at, replica.hangs_until) = (0, 0, 0);
-            replica.peers_delayed_until = 0;
+            (replica.peers_delayed_until, replica.cut_off_until) = (0, 0);
             replica.worker.iter_mut().chain(&mut replica.old_workers).for_each(|worker| worker.idle_clients = 0);
             replica.full_until = replica.full_until.min(self.now);
         }
@@ -34,6 +34,13 @@ impl World {
         (0..APPS).for_each(|app| self.close(app));
         self.apps.iter_mut().for_each(|app| app.visited_until = 0);
         self.wait(600);
+        let is_plain = self.setup.strategy == Strategy::Rolling && !self.setup.roles;
+        // A limit of G8: drains that time out in a partition can each have a yes on a replica of their own.
+        let may_time_out = self.setup.drain_timeout < USUAL.drain_timeout;
+        if self.replicas.len() > 1 && is_plain && !may_time_out && self.standing_drains().len() > 1 {
+            self.settle();
+            self.judge_turns();
+        }
         for lb in 0..self.replicas.len() {
             if self.witness(lb).paused != InForce::No {
                 self.happen(Resume(lb));
@@ -46,6 +53,13 @@ impl World {
                 }
             }
         }
+        self.settle();
+        self.asking = true;
+        self.tick(100);
+        (0..self.replicas.len()).for_each(|lb| self.judge_rest(lb));
+    }
+
+    fn settle(&mut self) {
         let commands = |world: &Self| world.replicas.iter().map(|replica| replica.witness.commands).sum::<usize>();
         let mut quiet = 0;
         for _ in 0..TICKS_TO_SETTLE {
@@ -58,9 +72,6 @@ impl World {
             }
         }
         self.require(Rule::CommandsStop, quiet > QUIET_TICKS, 0, None);
-        self.asking = true;
-        self.tick(100);
-        (0..self.replicas.len()).for_each(|lb| self.judge_rest(lb));
     }
 
     /// It may have had a yes, though its version is wanted. That ends only by a command.

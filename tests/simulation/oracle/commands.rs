@@ -37,7 +37,9 @@ impl World {
 
     /// Judges an agent that has just sent a change, or has ended a pass with none.
     pub(super) fn judge_silence(&mut self, lb: Lb, is_silent: bool) {
-        if self.witness(lb).acted_on.is_none() {
+        if self.witness(lb).awaits_orders() {
+            self.require(Rule::OrdersBeforeChange, is_silent, lb, None);
+        } else if self.witness(lb).acted_on.is_none() {
             self.require(Rule::AnswerBeforeChange, is_silent, lb, None);
         }
         if self.witness(lb).paused == InForce::Yes {
@@ -101,7 +103,8 @@ impl World {
         }
         seen.served |= is.takes_newcomers();
         if is.in_service() && !was.in_service() {
-            (seen.was_in_unproven, seen.may_hold_yes) = (false, false);
+            (seen.was_in_unproven, seen.may_hold_yes, seen.may_be_stopping) = (false, false, false);
+            seen.was_put_back = false;
         }
         if is.state == State::Maint && was.state != State::Maint {
             (seen.proven, seen.served, seen.has_worked, seen.needs_new_proof) = (false, false, false, false);

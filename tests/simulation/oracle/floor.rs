@@ -76,7 +76,9 @@ impl World {
     /// Those that take newcomers and are meant to stay.
     pub(super) fn serving(&self, lb: Lb) -> impl Iterator<Item = App> {
         let witness = self.witness(lb);
-        let stays = move |app: &App| witness.is_ready(*app) && witness.apps[*app].drained != InForce::Yes;
+        let stays = move |app: &App| {
+            witness.is_ready(*app) && (witness.apps[*app].drained != InForce::Yes || self.may_await_turn(lb, *app))
+        };
         self.taking_newcomers(lb).filter(stays).filter(move |app| self.is_live(lb, *app))
     }
 

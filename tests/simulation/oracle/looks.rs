@@ -114,6 +114,7 @@ impl World {
         }
         witness.answers.drain(..witness.answers.len().saturating_sub(1));
         (witness.acted_on, witness.looked, witness.in_mid_step) = (witness.answers.first().copied(), true, false);
+        witness.acted_on = witness.acted_on.filter(|_| !witness.awaits_orders());
         witness.goes_by_spot_check = false;
         for (app, seen) in witness.apps.iter_mut().enumerate() {
             let since = |holds: bool, since: Option<u64>| holds.then(|| since.unwrap_or(now));
@@ -144,6 +145,7 @@ impl World {
                 }),
             };
             let is_relisted = state == Some(Ready) && seen.ready_since.is_none();
+            seen.may_be_stopping &= !is_relisted || seen.drained != InForce::No;
             let was_draining = seen.served && !seen.touched && is(|it| it.is_reachable() && it.state == State::Drain);
             seen.needs_new_proof |= is_relisted && was_draining && !witness.lacks_state && !seen.in_mid_step;
             // Two limits of G7. A server with an agent check is the agent's again once the source lets it go.
@@ -230,6 +232,8 @@ impl World {
         let is_leaving = !witness.is_ready(app) || seen.drained == InForce::Yes;
         // G8 comes first: a server that never served here may have had a yes on another replica.
         let works = works && !(is_leaving && !seen.served && self.may_have_had_yes(app));
+        // A yes also outlasts a reload that has put the server in service for a moment.
+        let works = works && !(is_leaving && seen.may_be_stopping && seen.was_put_back);
         if server.in_service() {
             let is_spare = self.knows_live_version(lb)
                 && !self.doubts_empty_answer(lb)

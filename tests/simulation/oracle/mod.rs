@@ -5,6 +5,7 @@ mod calm;
 mod commands;
 mod floor;
 mod looks;
+mod orders;
 mod people;
 mod promises;
 mod queues;
@@ -14,6 +15,7 @@ mod witness;
 
 use std::fmt;
 
+pub use orders::Given;
 pub use rules::Rule;
 pub use witness::Witness;
 

@@ -35,7 +35,7 @@ impl World {
         if (is.state, is.weight) == (before.state, before.weight) {
             return;
         }
-        seen.was_set_by_hand = true;
+        (seen.was_set_by_hand, seen.set_by_hand_at) = (true, self.now);
         let agent_had_it_in = before.in_service() && !seen.in_mid_step && !seen.put_back && !seen.was_in_unproven;
         if !seen.touched {
             seen.can_be_set_back = agent_had_it_in;
@@ -47,7 +47,8 @@ impl World {
         // The limits of G7: a change may not show as a person's, nor does one that undoes an earlier one.
         let is_written_so =
             (is.kind == Kind::Added && is.configured_weight == 0) || (drains_by_weight && witness.has_unread_process);
-        let reads_as_agents = has_signature(&is) || (is.weight == 0 && is_written_so);
+        let is_as_added = is.kind == Kind::Added && is.state == State::Maint && is.check == Some(false);
+        let reads_as_agents = has_signature(&is) || (is.weight == 0 && is_written_so) || is_as_added;
         let passes_for_agents = reads_as_agents && (witness.lacks_state || witness.has_unread_process);
         let may_not_show = seen.in_mid_step || seen.touched || passes_for_agents;
         seen.taken_out = (!is.in_service() && !may_not_show).then_some(false);

@@ -89,6 +89,7 @@ impl World {
                 drained: seen.drained,
                 forced: seen.forced,
                 ever_handled: seen.ever_handled,
+                was_gone: true,
                 ..Seen::default()
             };
         }
@@ -149,6 +150,7 @@ impl World {
             seen.taken_out =
                 seen.taken_out.filter(|looked| *looked && (current || !self.setup.kept_files) && !put_back);
             seen.put_back = is(Server::in_service) && seen.out_since.is_some();
+            seen.was_put_back |= seen.put_back;
             seen.out_since = seen.out_since.or(is(|server| !server.in_service()).then_some(self.now));
             seen.proven |= is(Server::takes_newcomers);
             seen.served = is(Server::takes_newcomers) || (seen.served && is(Server::is_reachable));

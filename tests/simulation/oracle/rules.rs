@@ -59,6 +59,7 @@ rules! {
     MaintByHandHolds: "G7: a person's maint is lifted",
     OutByHandHolds: "G7: a server that a person took out is put back",
     ForceHolds: "G7: a server drained with --force is put back",
+    OrdersBeforeChange: "G7: a replica with no state acts before it has asked for the fleet's orders",
 
     YesIsIdle: "G8: a yes while a request is running",
     YesIsInMaint: "G8: a yes for a server that is not in maint",
@@ -67,6 +68,7 @@ rules! {
     YesStands: "G8: a server can be reached after a yes",
 
     CommandsStop: "at rest: the plan never becomes empty",
+    DrainsTakeTurns: "at rest: drains that cannot all fit wait for each other",
     OneServerEach: "at rest: an endpoint has two servers",
     NoneIsStranded: "at rest: a ready endpoint is stranded",
     WeightIsRight: "at rest: a server has the wrong weight",

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use drainward::internals::engine::Fleet;
 
+use super::orders::Knowledge;
 use super::versions::{Decisions, Role};
 use crate::story::*;
 use crate::world::{Answer, Entry};
@@ -57,6 +58,9 @@ pub struct Seen {
     pub has_unseen_request: bool,
     pub drained: InForce,
     pub forced: InForce,
+    /// Its server has been gone, so that an order for it may have ended.
+    pub was_gone: bool,
+    pub set_by_hand_at: u64,
     /// Commands have been sent for it whose effect the agent has not read.
     pub in_mid_step: bool,
     /// A person has made it `manual`, or the agent may think so. A limit of G7: it is then the person's to look after.
@@ -72,6 +76,8 @@ pub struct Seen {
     pub ever_handled: bool,
     /// A reload has put it in service since the agent last did.
     pub put_back: bool,
+    /// That was how it last entered service.
+    pub was_put_back: bool,
     /// A reload has put it in service before the agent ever did, and the agent has to prove it all the same.
     pub was_in_unproven: bool,
     /// A person has taken it out, and whether the agent has had a look since.
@@ -85,6 +91,8 @@ pub struct Seen {
     pub was_asked_for: bool,
     /// And it has not been in service since.
     pub may_hold_yes: bool,
+    /// An agent was about to say yes, and since then no agent has put it in service here, nor was it listed anew.
+    pub may_be_stopping: bool,
     /// That yes was for a retired server, which the agent has had no reason to forget.
     pub is_on_record: bool,
     /// Since when the agent has owed a step for it.
@@ -93,6 +101,7 @@ pub struct Seen {
 
 impl Seen {
     pub fn doubt_orders(&mut self) {
+        self.was_gone = true;
         for order in [&mut self.drained, &mut self.forced].into_iter().filter(|order| **order == InForce::Yes) {
             *order = InForce::Perhaps;
         }
@@ -107,6 +116,11 @@ pub struct Witness {
     pub apps: [Seen; APPS],
     pub paused: InForce,
     pub ever_paused: bool,
+    /// When it was last paused, other than by a peer.
+    pub paused_at: Option<u64>,
+    pub knows: Knowledge,
+    /// It has started with no whole state, and may not know the fleet's orders.
+    pub is_newcomer: bool,
     /// Commands have been sent whose effect the agent has not read.
     pub in_mid_step: bool,
     /// The agent has read this worker's servers in the pass that is running.
@@ -142,6 +156,10 @@ impl Witness {
 
     pub fn is_ready(&self, app: App) -> bool {
         self.entry(app).is_some_and(|entry| entry.state == Ready)
+    }
+
+    pub fn awaits_orders(&self) -> bool {
+        self.is_newcomer && self.fleet.is_none()
     }
 
     pub fn told(&mut self, answer: Answer) {
@@ -181,7 +199,7 @@ impl Witness {
     pub fn before_order(&mut self, order: Event) -> Self {
         let before = self.clone();
         let (Event::Drain(_, app) | Event::Force(_, app) | Event::Undrain(_, app)) = order else {
-            if matches!(order, Event::Pause(_) | Event::Resume(_)) {
+            if matches!(order, Event::Pause(_) | Event::Resume(_) | Event::PauseFleet(_) | Event::ResumeFleet(_)) {
                 (self.paused, self.ever_paused) = (InForce::Perhaps, true);
             }
             return before;
@@ -195,10 +213,10 @@ impl Witness {
         before
     }
 
-    pub fn after_order(&mut self, order: Event, admitted: bool, before: Self) {
+    pub fn after_order(&mut self, order: Event, admitted: bool, before: Self, now: u64) {
         match order {
-            Event::Pause(_) => self.paused = InForce::Yes,
-            Event::Resume(_) => self.paused = InForce::No,
+            Event::Pause(_) | Event::PauseFleet(_) => (self.paused, self.paused_at) = (InForce::Yes, Some(now)),
+            Event::Resume(_) | Event::ResumeFleet(_) => self.paused = InForce::No,
             Event::Drain(_, app) | Event::Force(_, app) | Event::Undrain(_, app) => {
                 let (seen, was) = (&mut self.apps[app], before.apps[app]);
                 (seen.drained, seen.forced) = match order {

@@ -1,8 +1,6 @@
 pub mod consul;
 pub mod inventory;
 pub mod nameserver;
-pub mod pki;
-pub mod relay;
 
 use std::env;
 use std::path::Path;

@@ -1,7 +1,6 @@
 //! `cutover` and `canary`: which version is live, and how the next one takes over.
 
 mod chance;
-mod rename;
 mod report;
 mod shares;
 pub mod tally;
@@ -11,7 +10,6 @@ mod versions;
 
 use std::time::Duration;
 
-pub use rename::{follow_renaming, present_name};
 pub use report::RolloutReport;
 pub use shares::share_out;
 use tally::{Moment, Tally};
@@ -66,7 +64,7 @@ pub fn advance(facts: &Facts<'_>, state: &mut BackendState, members: &mut [Membe
     }
     if acting && informed {
         verdict::follow_peers(rollout, members, facts);
-        let versions = Versions { members, facts };
+        let versions = Versions { members, facts, renamed: &state.renamed };
         trial::choose(rollout, &versions, &state.arrivals);
         judge_and_step(rollout, &versions, &state.tally, state.fixed_weights);
     }

@@ -28,7 +28,7 @@ pub struct RolloutReport {
 impl RolloutReport {
     pub(in crate::plan) fn of(state: &BackendState, members: &[Member<'_>], facts: &Facts<'_>) -> Option<Self> {
         let rollout = state.rollout.clone()?;
-        let versions = Versions { members, facts };
+        let versions = Versions { members, facts, renamed: &state.renamed };
         let Sides { old, new } = state.tally.totals();
         let share = rollout.trial.as_ref().map(|trial| {
             let set = canary_share(trial, facts).unwrap_or(if trial.stage == Stage::Verifying { 100 } else { 0 });

@@ -14,6 +14,7 @@ const UNVERSIONED: &str = "(first)";
 pub struct Versions<'m, 'a> {
     pub members: &'m [Member<'a>],
     pub facts: &'m Facts<'m>,
+    pub renamed: &'m [(Label, Label)],
 }
 
 impl<'a> Versions<'_, 'a> {
@@ -50,7 +51,7 @@ impl<'a> Versions<'_, 'a> {
 
     /// The floor as it would be with this version live.
     pub fn floor(&self, version: &Label) -> usize {
-        self.facts.policy.floor(capacity::demand(self.facts, self.members, Some(version)).servers).max(1)
+        self.facts.policy.floor(capacity::demand(self.facts, self.members, Some(version), self.renamed).servers).max(1)
     }
 
     /// A version that is gone for good is forgotten, so that its name can be deployed again.

@@ -2,7 +2,8 @@
 
 use std::io::ErrorKind;
 
-use crate::config::{Pattern, PeerAddress};
+use super::fleet;
+use crate::config::Pattern;
 use crate::haproxy;
 use crate::model::Policy;
 use crate::setup::check::evidence::{Evidence, Unwritable};
@@ -21,7 +22,7 @@ pub fn judge(evidence: &Evidence) -> Vec<Finding> {
     let mut findings: Vec<Finding> = single.into_iter().flatten().collect();
     findings.extend(haproxy_cfg(evidence));
     findings.extend(evidence.unwritable.iter().map(unwritable));
-    findings.extend(peers(evidence));
+    findings.extend(fleet::judge(evidence));
     findings.extend(idle_globs(evidence));
     findings
 }
@@ -95,30 +96,6 @@ fn unwritable(Unwritable { key, folder, error }: &Unwritable) -> Finding {
             .fix("run `check` as the agent's user; if this is that user, give it the folder"),
         _ => Finding::error("folder", message).fix(format!("make the folder, or set `{key}` to a path in another")),
     }
-}
-
-fn peers(evidence: &Evidence) -> Vec<Finding> {
-    let config = &evidence.config;
-    let answers = evidence.live.fleet.peers.iter().map(|peer| match &peer.answer {
-        Ok(_) => Finding::ok("peer", format!("peer {} answers", peer.name)),
-        Err(why) => {
-            Finding::error("peer", format!("peer {} cannot be asked, which holds up every drain: {why}", peer.name))
-                .fix("start its agent, with a `listen` address that this machine can reach, or take it out of `peers`")
-        }
-    });
-    let is_remote = |peer: &PeerAddress| {
-        let (PeerAddress::One(address) | PeerAddress::All(address)) = peer;
-        !["127.", "[::1]", "localhost:"].iter().any(|local| address.starts_with(local))
-    };
-    let unreachable = match config.listen {
-        None => !config.peers.is_empty(),
-        Some(address) => address.ip().is_loopback() && config.peers.iter().any(is_remote),
-    };
-    let listen = unreachable.then(|| {
-        Finding::error("listen", "the peers cannot ask this agent, since it does not listen where they can reach it")
-            .fix("set `listen = \"0.0.0.0:9180\"`, or this machine's address")
-    });
-    answers.chain(listen).collect()
 }
 
 fn idle_globs(evidence: &Evidence) -> impl Iterator<Item = Finding> {

@@ -4,6 +4,7 @@ mod agent;
 mod balance;
 mod checks;
 mod connections;
+mod fleet;
 mod reloads;
 mod room;
 mod source;

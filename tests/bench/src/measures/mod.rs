@@ -5,6 +5,7 @@ mod deploys;
 mod footprint;
 mod growth;
 mod lane;
+mod orders;
 mod polls;
 mod reaction;
 mod traffic;
@@ -30,7 +31,7 @@ pub struct Measure {
     pub run: fn(Effort),
 }
 
-pub const MEASURES: [Measure; 14] = [
+pub const MEASURES: [Measure; 15] = [
     Measure { name: "deploys", title: "failed requests and lost sessions", run: deploys::run },
     Measure { name: "file", title: "from a file's change to the drain", run: reaction::file },
     Measure { name: "kubernetes", title: "from a write to an EndpointSlice to the drain", run: reaction::kubernetes },
@@ -39,6 +40,7 @@ pub const MEASURES: [Measure; 14] = [
     Measure { name: "replace", title: "replacing 1,000 servers at once", run: bulk::replace },
     Measure { name: "cutover", title: "the window in which both versions take new clients", run: bulk::cutover },
     Measure { name: "wait", title: "from the last connection's end to `wait --drained`", run: wait::run },
+    Measure { name: "orders", title: "from an order on one replica to the drain on all three", run: orders::run },
     Measure { name: "why", title: "latency while `why` lists 50,000 streams", run: why::run },
     Measure { name: "polls", title: "CPU with 1,000 open long polls", run: polls::run },
     Measure { name: "rest", title: "CPU at rest with 1,000 servers", run: footprint::rest },

@@ -1,8 +1,9 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use drainward_rig::*;
 use tempfile::TempDir;
+
+use crate::process::Process;
 
 /// A private CA in `ca.pem`, and `NAME.pem` with `NAME.key` for each name that it has signed.
 pub struct Pki(TempDir);

@@ -5,8 +5,9 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::Duration;
 
-use drainward_rig::free_address;
+use crate::net::free_address;
 
 pub struct Relay {
     pub address: SocketAddr,
@@ -35,6 +36,10 @@ impl Relay {
     pub fn hang(&self) {
         self.hung.store(true, Ordering::SeqCst);
     }
+
+    pub fn mend(&self) {
+        self.hung.store(false, Ordering::SeqCst);
+    }
 }
 
 fn pass_on(mut from: TcpStream, mut to: TcpStream, hung: &AtomicBool) -> io::Result<()> {
@@ -42,7 +47,7 @@ fn pass_on(mut from: TcpStream, mut to: TcpStream, hung: &AtomicBool) -> io::Res
     loop {
         let length = from.read(&mut buffer).unwrap_or(0);
         while hung.load(Ordering::SeqCst) {
-            thread::park();
+            thread::sleep(Duration::from_millis(20));
         }
         if length == 0 {
             return to.shutdown(Shutdown::Write);
