@@ -181,6 +181,7 @@ pub fn judge(snapshot: &Snapshot, question: &Question) -> Result<WaitAnswer, Rej
         }
     }
     if question.goal == Goal::Drained {
+        verdict.waiting_for.extend(in_removed_tracker(snapshot, question, &selections));
         after_a_reload(snapshot, &mut verdict);
         mind_bypasses(snapshot, question, &selections, &mut verdict)?;
     }
@@ -277,6 +278,22 @@ fn beyond_the_servers(selection: &Selection<'_>, question: &Question, snapshot: 
     }
     let mut loads = snapshot.old_workers.loads().filter(|_| selection.servers.is_empty());
     let held = loads.find(|load| is_meant(selection, question, &load.target, load.address))?;
+    Some(format!("an old worker still has {} to {}", counted(held.connections, "connection"), held.target))
+}
+
+/// A reload has removed a server of a backend that the agent does not manage, such as one that tracked this machine's.
+fn in_removed_tracker(snapshot: &Snapshot, question: &Question, selections: &[Selection<'_>]) -> Option<String> {
+    let is_machine = |address: Address| {
+        let forms = [Machine::Address(address), Machine::Ip(address.ip())];
+        let is_named = |target: &Target| target.backend.is_none() && forms.contains(&target.machine);
+        question.targets.iter().any(is_named) || selections.iter().any(|it| it.elsewhere.contains(&address))
+    };
+    let is_known = |server: &ServerPath| {
+        snapshot.backends.contains_key(&server.backend)
+            || snapshot.unmanaged.iter().any(|(present, _)| present == server)
+            || selections.iter().flat_map(|it| it.view.trackers.iter()).any(|(tracker, _)| tracker == server)
+    };
+    let held = snapshot.old_workers.loads().find(|it| it.address.is_some_and(is_machine) && !is_known(&it.target))?;
     Some(format!("an old worker still has {} to {}", counted(held.connections, "connection"), held.target))
 }
 

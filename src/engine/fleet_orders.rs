@@ -156,6 +156,7 @@ impl ManagedBackend {
     fn meet_orders(&mut self, is_newcomer: bool) {
         (self.due_at, self.counted_at) = (Time(0), None);
         self.filled &= !is_newcomer;
+        self.meets_orders |= is_newcomer;
     }
 
     /// Until it has been read and its source has answered, it may have any server.

@@ -19,13 +19,16 @@ impl<'a> Peers<'a> {
         matches!(self, Self::Known(_))
     }
 
-    /// What those say that can be asked.
-    pub fn answers(self) -> impl Iterator<Item = &'a PeerBackend> {
-        let peers = match self {
+    pub fn all(self) -> &'a [Peer<'a>] {
+        match self {
             Self::NotAskedYet => &[],
             Self::Known(peers) => peers,
-        };
-        peers.iter().filter_map(|peer| peer.backend)
+        }
+    }
+
+    /// What those say that can be asked.
+    pub fn answers(self) -> impl Iterator<Item = &'a PeerBackend> {
+        self.all().iter().filter_map(|peer| peer.backend)
     }
 
     /// The server at this address, on each peer that has it.
@@ -42,6 +45,15 @@ pub struct Peer<'a> {
     pub backend: Option<&'a PeerBackend>,
     /// How long ago it was asked.
     pub age: Duration,
+    /// What its clock said then. The first release does not tell.
+    pub clock: Option<Time>,
+}
+
+impl Peer<'_> {
+    /// A moment that it has told of, by this agent's clock.
+    pub fn to_own_clock(&self, past: Time, now: Time) -> Time {
+        self.clock.map_or(past, |clock| past.moved(clock, now.before(self.age))).min(now)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

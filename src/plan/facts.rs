@@ -21,6 +21,8 @@ pub enum Arrival {
     AwaitsOrders,
     /// The fleet is paused, and what is wanted is what the peers have.
     CatchesUp,
+    /// This is its first plan with the fleet's orders.
+    MeetsOrders,
     Over,
 }
 

@@ -37,6 +37,17 @@ fn format_1_loses_no_field() {
 }
 
 #[test]
+fn the_orders_that_format_1_has_gained_lose_no_field() {
+    let sample = include_bytes!("state-1-orders.jsonl");
+    let loaded = load_state(sample);
+    let lines: Vec<Value> = serde_json::Deserializer::from_slice(sample).into_iter().map(Result::unwrap).collect();
+    assert_eq!(loaded.problem, None);
+    assert_keeps(&json!(loaded.overall), &lines[1]["agent"]);
+    assert_keeps(&json!(loaded.backends["web"].state), &lines[2]["backend"]["head"]);
+    assert_keeps(&json!(loaded.backends["web"].records), &lines[2]["backend"]["records"]);
+}
+
+#[test]
 fn format_1_means_the_same() {
     let loaded = load_state(FORMAT_1);
     let (web, paused) = (&loaded.backends["web"], &loaded.backends["paused"]);

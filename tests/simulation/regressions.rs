@@ -308,3 +308,125 @@ fn drains_on_three_replicas_at_once_do_not_wait_for_each_other() {
     let world = holds(setup, &[Wait(1200), Drain(0, 0), Drain(1, 1), Drain(2, 2)]);
     assert!(world.armed.contains(&crate::oracle::Rule::DrainsTakeTurns));
 }
+
+#[test]
+fn a_peers_old_word_that_a_server_is_retired_ends_no_later_drain() {
+    holds(
+        Setup { replicas: 3, declared: 7, ..USUAL },
+        &[
+            Wait(600),
+            DelayPeers(0, 6000),
+            Start(5),
+            List(5, Ready),
+            Wait(100),
+            Wait(300),
+            OpenByTracker(1, 5),
+            List(6, Terminating),
+            List(5, Terminating),
+            Wait(1100),
+        ],
+    );
+}
+
+#[test]
+fn a_peers_part_of_a_yes_takes_no_server_out_below_the_floor() {
+    holds(
+        Setup { replicas: 3, bystanders: true, drain_timeout: 0, impatient: true, ..USUAL },
+        &[
+            List(0, Terminating),
+            List(1, Terminating),
+            Start(3),
+            List(3, Ready),
+            Start(5),
+            List(5, Ready),
+            Wait(1200),
+            Drain(0, 3),
+            Drain(1, 4),
+            Drain(2, 5),
+        ],
+    );
+}
+
+#[test]
+fn no_rollback_goes_to_a_version_that_has_just_failed_its_probe() {
+    holds(
+        Setup { strategy: Strategy::Cutover, connect_checks: true, ..USUAL },
+        &[
+            Upgrade(5, 2),
+            List(0, Terminating),
+            List(1, Terminating),
+            Wait(1),
+            Start(5),
+            List(5, Ready),
+            Wait(1100),
+            Upgrade(6, 3),
+            Start(6),
+            Unlist(5),
+            Unlist(2),
+            List(6, Ready),
+            Wait(300),
+            Wait(100),
+            Crowd(0),
+            Kill(5),
+        ],
+    );
+}
+
+#[test]
+fn the_yes_of_a_drained_server_outlasts_a_new_version() {
+    holds(
+        Setup { replicas: 2, running: 1, impatient: true, ..USUAL },
+        &[
+            Wait(300),
+            List(0, Terminating),
+            Wait(1100),
+            SourceDown(0),
+            Upgrade(0, 3),
+            List(0, Ready),
+            Wait(600),
+            Drain(0, 0),
+        ],
+    );
+}
+
+#[test]
+fn an_added_server_that_a_person_put_in_gets_its_cookie() {
+    holds(
+        Setup { way: Way::Dynamic, declared: 2, checks: false, ..USUAL },
+        &[List(4, Ready), Wait(300), Start(4), ByHand(0, 4, Hand::PutBack)],
+    );
+}
+
+#[test]
+fn a_new_replica_times_a_canary_step_by_its_own_clock() {
+    holds(
+        Setup { replicas: 2, skewed_clocks: true, declared: 7, strategy: Strategy::Canary, ..USUAL },
+        &[
+            Wait(300),
+            Upgrade(5, 2),
+            List(0, Terminating),
+            List(1, Terminating),
+            Wait(1100),
+            Wait(300),
+            Start(5),
+            List(5, Ready),
+            Wait(1100),
+            Crash(1, 300, Lost),
+        ],
+    );
+}
+
+#[test]
+fn no_yes_while_an_old_worker_has_a_request_by_a_tracker_that_is_gone() {
+    holds(
+        Setup { way: Way::Declared, declared: 2, trackers: true, impatient: true, ..USUAL },
+        &[OpenByTracker(0, 0), Declare(0, false), Reload(0), List(0, Unready), Wait(1)],
+    );
+}
+
+#[test]
+fn an_unproven_server_of_the_next_version_stays_where_a_reload_has_put_no_other() {
+    let setup = Setup { way: Way::Declared, kept_files: false, strategy: Strategy::Cutover, ..USUAL };
+    let declared = [Upgrade(3, 2), List(3, Ready), Wait(1), Declare(3, true), Restart(0, 0)];
+    holds(setup, &[&declared[..], &[Wait(300), Start(3), Reload(0)]].concat());
+}

@@ -109,11 +109,6 @@ impl Findings {
             let mut seeds = seeds.clone();
             seeds.sort_unstable();
             let others = &seeds[1..seeds.len().min(6)];
-            if std::env::var_os("ALL_SEEDS").is_some() {
-                for seed in seeds.iter().take(8) {
-                    println!("SHRUNK {rule:?} {seed} {}", shrink(invent::story(*seed), *rule));
-                }
-            } // TEMP
             let story = shrink(invent::story(seeds[0]), *rule);
             format!("DRAINWARD_SEED={} (one of {}, as are {others:?}): {}", seeds[0], seeds.len(), account(&story))
         };

@@ -61,6 +61,8 @@ pub struct ManagedBackend {
     /// How many passes in a row have ended with steps still to take.
     pub restless: u32,
     pub filled: bool,
+    /// The agent is new in its fleet, and has heard orders for this backend that it has yet to plan with.
+    pub meets_orders: bool,
     pub motion: Motion,
     /// When its own row was last read. Absent when the next look has to.
     pub counted_at: Option<Time>,
@@ -95,6 +97,7 @@ impl ManagedBackend {
             looked_ticket: 0,
             restless: 0,
             filled: false,
+            meets_orders: false,
             motion: Motion::Rest,
             counted_at: None,
         }
@@ -171,6 +174,7 @@ impl ManagedBackend {
             plan
         });
         self.memory = memory;
+        self.meets_orders &= !plan.report.answered;
         self.probed.retain(|address, _| plan.report.probes.contains_key(address));
         self.size = backend.servers.len();
         self.overruled = self.config.source.as_ref().is_some_and(|source| source.implies_declared())
@@ -200,6 +204,8 @@ impl ManagedBackend {
             Arrival::AwaitsOrders
         } else if catches_up && (mirrored.is_some() || !has_source) {
             Arrival::CatchesUp
+        } else if self.meets_orders {
+            Arrival::MeetsOrders
         } else {
             Arrival::Over
         };

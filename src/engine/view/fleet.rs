@@ -86,6 +86,7 @@ impl Fleet {
                 name: &peer.name,
                 backend: backends.map(|backends| backends.get(backend).unwrap_or(&NOT_THERE)),
                 age,
+                clock: if let PeerOrders::Told(told) = &peer.orders { Some(told.now) } else { None },
             }
         });
         on_backend.collect()

@@ -81,7 +81,7 @@ fn copy_details(member: &mut Member<'_>, endpoint: &Endpoint, state: &BackendSta
         record.phase() == Phase::Retired && !record.listed.is_ready() && endpoint.state == EndpointState::Ready;
     let version = endpoint.version.as_ref().map(|listed| renaming::present_name(&state.renamed, listed));
     if version != record.version.as_ref() && (version.is_some() || is_deployed_anew) {
-        if record.version.is_some() {
+        if record.version.is_some() && record.order.is_none() {
             record.promise = Promise::None;
         }
         record.version = version.cloned();

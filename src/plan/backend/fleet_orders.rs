@@ -1,7 +1,7 @@
 //! What the fleet's orders mean for the servers of one backend: which are drained, and which wait their turn.
 
 use crate::model::{Address, Capacity, Cause, FleetOrder, Origin, Phase, ServerKey, Stamp};
-use crate::plan::facts::Facts;
+use crate::plan::facts::{Arrival, Facts};
 use crate::plan::server::member::{Intent, Member};
 use crate::plan::server::observe;
 use crate::plan::server::promise::Promise;
@@ -25,7 +25,8 @@ pub fn follow(member: &mut Member<'_>, facts: &Facts<'_>) {
     if record.order == cause && record.terms.as_deref() == Some(&drain.terms) {
         return;
     }
-    if record.order.is_none() && facts.peers.at(record.address).any(|there| there.promised) {
+    // Any other replica has had its own part in a yes.
+    if facts.arrival != Arrival::Over && facts.peers.at(record.address).any(|there| there.promised) {
         record.promise = record.promise.max(Promise::Heard);
     }
     (record.order, record.terms, record.is_under_command) = (cause, Some(Box::new(drain.terms.clone())), true);

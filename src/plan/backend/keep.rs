@@ -16,6 +16,8 @@ enum Claim {
     RolledBack,
     /// A reload has put it in service, and no check has passed since. It may be dead, but it is better than nothing.
     Unproven,
+    /// The same, of the next version.
+    UnprovenNext,
     /// A reload has put it in service, and it has no business there. It bridges the moment until another is back.
     StandIn,
 }
@@ -154,6 +156,7 @@ impl Claim {
             _ if !member.takes_clients() => return None,
             Intent::Leave(_) if member.life().is_put_back() => Self::Unproven,
             Intent::Serve if member.live => Self::Unproven,
+            Intent::StandBy if member.phase() == Phase::Joining && !has_uncounted => Self::UnprovenNext,
             Intent::Leave(_) | Intent::Serve | Intent::StandBy => Self::StandIn,
         };
         (!member.is_backup()).then_some(claim)

@@ -40,6 +40,7 @@ impl Memory {
     pub fn note_done(&mut self, id: RecordId, action: &Action) {
         let Some(Entry { record, vitals }) = self.entry(id) else { return };
         vitals.refusal = None;
+        vitals.cookie_computed |= matches!(action, Action::Change(change) if change.compute_cookie);
         match action {
             Action::Change(change) => match change.health {
                 Some(Health::Down) => record.proof = Proof::Awaited,

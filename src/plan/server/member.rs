@@ -5,7 +5,7 @@ use super::observe;
 use super::proof::Proof;
 use super::record::{Entry, Record};
 use super::vitals::Vitals;
-use crate::model::{Action, Admin, AdminSetting, Cause, Check, Endpoint, Health, Phase, Server};
+use crate::model::{Action, Admin, AdminSetting, Cause, Check, DrainChecks, Endpoint, Health, Phase, Server};
 use crate::plan::facts::Facts;
 use crate::plan::reason::Reason;
 
@@ -36,6 +36,8 @@ pub struct Member<'a> {
     pub is_recalled: bool,
     /// The agent's latest probe may have reached the process that had its address before.
     pub has_outdated_probe: bool,
+    /// The agent's probe stands in for HAProxy's check, and has failed.
+    fails_probe: bool,
 
     /// Absent if it stays in its state.
     pub aim: Option<Aim>,
@@ -59,6 +61,8 @@ impl<'a> Member<'a> {
             counted: false,
             is_recalled: false,
             has_outdated_probe: false,
+            fails_probe: facts.policy.drain_checks == DrainChecks::Connect
+                && server.is_some_and(|server| server.check == Check::Off && facts.probe_of(server) == Some(false)),
             aim: record.aim(),
             target: record.setting,
             placement: None,
@@ -96,7 +100,7 @@ impl<'a> Member<'a> {
     pub fn seems_alive(&self) -> bool {
         match self.server {
             Some(server) if server.setting.admin == Admin::Maint => self.record.is_proven(),
-            Some(server) => server.health == Health::Up && server.imposed == Admin::Ready,
+            Some(server) => server.health == Health::Up && server.imposed == Admin::Ready && !self.fails_probe,
             None => self.record.place.is_lost() && self.record.is_proven(),
         }
     }

@@ -101,7 +101,7 @@ fn is_drained(server: &Server) -> bool {
 /// A client may click on any replica, so all of them have to be idle over one and the same stretch of time.
 fn is_idle_everywhere(server: &Server, idle: Duration, needed: Duration, peers: &[Peer<'_>]) -> Result<(), Wait> {
     let mut spells: Vec<(&Label, Phase, Duration)> = Vec::new();
-    let mut stalest = Duration::ZERO;
+    let (mut stalest, mut stalest_retired) = (Duration::ZERO, Duration::ZERO);
     for peer in peers {
         let backend = peer.backend.ok_or_else(|| Wait::PeerSilent(peer.name.clone()))?;
         let age = peer.age.saturating_add(Duration::from_millis(backend.age_ms));
@@ -111,7 +111,10 @@ fn is_idle_everywhere(server: &Server, idle: Duration, needed: Duration, peers: 
             continue;
         };
         let idle_then = idle_ms.ok_or_else(|| Wait::PeerBusy(peer.name.clone(), phase))?;
-        if phase != Phase::Retired {
+        if phase == Phase::Retired {
+            // An answer from before this spell may be of an earlier time that the server was out.
+            stalest_retired = stalest_retired.max(age);
+        } else {
             stalest = stalest.max(age);
             spells.push((peer.name, phase, Duration::from_millis(idle_then).saturating_add(age)));
         }
@@ -119,7 +122,7 @@ fn is_idle_everywhere(server: &Server, idle: Duration, needed: Duration, peers: 
     let needed = needed.saturating_add(stalest);
     match spells.into_iter().find(|(.., idle)| *idle < needed) {
         Some((peer, phase, _)) => Err(Wait::PeerBusy(peer.clone(), phase)),
-        None if idle < needed => Err(Wait::Idle { idle, needed }),
+        None if idle < needed.max(stalest_retired) => Err(Wait::Idle { idle, needed: needed.max(stalest_retired) }),
         None => Ok(()),
     }
 }

@@ -89,7 +89,8 @@ fn adjust(member: &mut Member<'_>, server: &Server, facts: &Facts<'_>) -> Option
     if server.srv_record.is_some() {
         change.weight = None;
     }
-    change.compute_cookie = comes_in(from, to)
+    let was_put_in_by_person = member.is_wanted_in() && to.in_service() && !member.vitals.cookie_computed;
+    change.compute_cookie = (comes_in(from, to) || was_put_in_by_person)
         && server.origin == Origin::Added
         && facts.backend.cookie.is_some()
         && server.cookie.is_none();

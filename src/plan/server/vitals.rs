@@ -38,6 +38,8 @@ pub struct Vitals {
     pub sessions_closed: bool,
     /// The agent has marked it UP after its own probe, and will not overrule HAProxy's check a second time.
     pub marked_up: bool,
+    /// The backend's cookies have been computed for its sake. If it still has none, they are not dynamic.
+    pub cookie_computed: bool,
     pub refusal: Option<Box<Refusal>>,
     /// Since when it has been wanted in, and has waited for a proof while it keeps its clients.
     pub unproven_since: Option<Time>,

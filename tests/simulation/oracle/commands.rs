@@ -141,6 +141,9 @@ impl World {
             return;
         }
         let floor = self.least_floor(lb);
+        if seen.has_heard_of_yes {
+            return self.require(Rule::FloorHolds, self.has_server_for_newcomers(lb) || floor == 0, lb, app);
+        }
         if self.setup.ramps && seen.role == Role::Live && !seen.put_back && !self.witness(lb).goes_by_spot_check {
             self.require(Rule::RampHolds, self.live_capacity(lb) < floor || self.live_strength(lb) >= floor, lb, app);
         }
@@ -161,7 +164,9 @@ impl World {
         // Exceptions of G3, as is a server that was never proven.
         let dead = !was.up && (long_down || (needs_no_drain && seen.last_check_failed) || !seen.has_worked);
         let alive = if was.check.is_some() { was.up || self.apps[app].healthy } else { self.apps[app].listens };
-        if dead || !seen.served || seen.touched || !alive {
+        let was_never_proven = seen.was_in_unproven && !was.up && !was.in_service() && self.setup.has_source();
+        let has_joined_anew = !was.up && seen.down_since.is_some() && seen.ready_since > seen.down_since;
+        if dead || has_joined_anew || was_never_proven || !seen.served || seen.touched || !alive {
             return;
         }
         let sticky = self.setup.stickiness != Stickiness::None;
@@ -174,7 +179,10 @@ impl World {
             let has_forgotten = peer != lb && self.witness(peer).had_amnesia;
             let gave_up = dropped
                 && (self.has_timed_out(peer, app) || self.is_moved_back(peer, app) || is_undeclared || has_forgotten);
-            gave_up || (peer != lb && self.witness(peer).apps[app].put_back)
+            let mut old_workers = self.replicas[peer].old_workers.iter();
+            let is_open = old_workers.any(|old| old.at(address(app)).any(|it| it.connections() > 0));
+            let there = self.witness(peer).apps[app];
+            gave_up || (peer != lb && (there.put_back || (there.had_late_request && is_open)))
         });
         let in_use = was.connections() > 0 || (sticky && self.has_session(app) && !forfeited);
 

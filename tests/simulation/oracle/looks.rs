@@ -39,7 +39,8 @@ impl World {
     }
 
     pub fn after_late_request(&mut self, lb: Lb, app: App) {
-        self.replicas[lb].witness.apps[app].has_unseen_request = true;
+        let seen = &mut self.replicas[lb].witness.apps[app];
+        (seen.has_unseen_request, seen.had_late_request) = (true, true);
     }
 
     /// The agent has heard what the old workers hold.
@@ -125,7 +126,7 @@ impl World {
             seen.serving_since = since(is(Server::takes_newcomers), seen.serving_since);
             seen.out_since = seen.out_since.or(is(|server| !server.in_service()).then_some(now));
             seen.taken_out = seen.taken_out.map(|_| true);
-            seen.is_set_back_unseen = false;
+            seen.is_set_back_unseen &= self.setup.kept_files;
             seen.has_worked |= seen.served && is(|server| server.is_reachable() && !server.is_changing());
 
             let Some(entry) = witness.acted_on.map(|answer| answer[app]) else { continue };
@@ -176,6 +177,9 @@ impl World {
         }
         witness.files_kept = self.setup.kept_files && has_room;
         witness.files_current = witness.files_kept;
+        for seen in &mut witness.apps {
+            (seen.is_set_back_unseen, seen.is_down_in_files) = (false, seen.down_since.is_some());
+        }
 
         let acting = witness.paused == InForce::No && witness.acted_on.is_some();
         witness.first_fill &= !acting || !knows_its_peers || witness.acted_on == Some([None; APPS]);
@@ -226,14 +230,18 @@ impl World {
             seen.drained == InForce::No && !seen.touched && self.apps[*app].healthy
         };
         let works = server.is_reachable() && self.apps[app].healthy && seen.forced == InForce::No;
-        // A limit of G4: an app that has taken itself out is not put back.
-        let works = works && !(self.setup.agent_checks && seen.was_set_by_hand);
+        // A limit of G4: an app that has taken itself out is not put back. One of G7: half a step may read as that.
+        let works = works && !(self.setup.agent_checks && (seen.was_set_by_hand || witness.had_amnesia));
         let is_live = seen.role == Role::Live;
         let is_leaving = !witness.is_ready(app) || seen.drained == InForce::Yes;
         // G8 comes first: a server that never served here may have had a yes on another replica.
-        let works = works && !(is_leaving && !seen.served && self.may_have_had_yes(app));
+        let works = works
+            && !(is_leaving
+                && (!seen.served || seen.has_heard_of_yes || witness.had_amnesia)
+                && self.may_have_had_yes(app));
         // A yes also outlasts a reload that has put the server in service for a moment.
-        let works = works && !(is_leaving && seen.may_be_stopping && seen.was_put_back);
+        let may_be_leaving = is_leaving || seen.drained == InForce::Perhaps;
+        let works = works && !(may_be_leaving && seen.may_be_stopping && seen.was_put_back);
         if server.in_service() {
             let is_spare = self.knows_live_version(lb)
                 && !self.doubts_empty_answer(lb)

@@ -110,6 +110,7 @@ impl World {
             let forces = agreed(latest.iter().map(|index| self.orders[*index].forces).chain(or_none));
             let heard: Vec<&Given> = news.iter().filter(is_of_matter).map(|index| &self.orders[*index]).collect();
 
+            let had_yes = matter.is_some_and(|app| self.may_have_had_yes(app));
             let witness = &mut self.replicas[lb].witness;
             let Some(app) = matter else {
                 let is_all_news = latest.iter().all(|index| !before.perhaps.contains(index));
@@ -121,6 +122,7 @@ impl World {
             };
             let seen = &mut witness.apps[app];
             (seen.drained, seen.forced, seen.ever_handled) = (holds, forces, true);
+            seen.has_heard_of_yes = holds != InForce::No && (seen.has_heard_of_yes || (witness.is_newcomer && had_yes));
             seen.promised &= heard.iter().all(|order| order.holds == InForce::Yes);
             // Nor does any order undo what a person has done here since it was given.
             if heard.iter().any(|order| seen.set_by_hand_at <= order.at) {

@@ -50,7 +50,8 @@ impl World {
         let is_as_added = is.kind == Kind::Added && is.state == State::Maint && is.check == Some(false);
         let reads_as_agents = has_signature(&is) || (is.weight == 0 && is_written_so) || is_as_added;
         let passes_for_agents = reads_as_agents && (witness.lacks_state || witness.has_unread_process);
-        let may_not_show = seen.in_mid_step || seen.touched || passes_for_agents;
+        let passes_for_reload = witness.has_unread_process && is.state == State::Maint && !agent_had_it_in;
+        let may_not_show = passes_for_reload || seen.in_mid_step || seen.touched || passes_for_agents;
         seen.taken_out = (!is.in_service() && !may_not_show).then_some(false);
         seen.touched = !(seen.can_be_set_back && is.in_service());
         seen.is_set_back_unseen = !seen.touched;

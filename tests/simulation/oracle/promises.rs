@@ -90,6 +90,8 @@ impl World {
                 forced: seen.forced,
                 ever_handled: seen.ever_handled,
                 was_gone: true,
+                may_be_stopping: seen.may_be_stopping,
+                was_put_back: serves,
                 ..Seen::default()
             };
         }
@@ -114,6 +116,7 @@ impl World {
 
             let sound = kept
                 && seen.down_since.is_none()
+                && !seen.is_down_in_files
                 && !seen.touched
                 && (self.declared[app] || self.setup.places_servers());
             let has_timed_out = !was(Server::in_service) && self.has_timed_out(lb, app);

@@ -56,6 +56,9 @@ pub struct Seen {
     pub use_counted_at: Option<u64>,
     /// An old worker has sent it a request since the agent last asked the master.
     pub has_unseen_request: bool,
+    pub had_late_request: bool,
+    /// It was DOWN when the files for a reload were last written.
+    pub is_down_in_files: bool,
     pub drained: InForce,
     pub forced: InForce,
     /// Its server has been gone, so that an order for it may have ended.
@@ -68,7 +71,7 @@ pub struct Seen {
     /// A person took it out of service, so that putting it in hands it back to the agent.
     pub can_be_set_back: bool,
     pub was_set_by_hand: bool,
-    /// A person has set it back, and the agent has yet to see that.
+    /// A person has set it back, and the agent has yet to see that and write its files.
     pub is_set_back_unseen: bool,
     /// Its agent check, and nobody else, has taken it out of service.
     pub is_withdrawn: bool,
@@ -93,6 +96,8 @@ pub struct Seen {
     pub may_hold_yes: bool,
     /// An agent was about to say yes, and since then no agent has put it in service here, nor was it listed anew.
     pub may_be_stopping: bool,
+    /// A limit of G8: this replica was new, and learned of its drain when a peer had been about to say yes.
+    pub has_heard_of_yes: bool,
     /// That yes was for a retired server, which the agent has had no reason to forget.
     pub is_on_record: bool,
     /// Since when the agent has owed a step for it.

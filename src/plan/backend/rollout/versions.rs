@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::model::{Label, PeerBackend, Phase, RolloutState, Stage};
+use crate::model::{Label, Peer, PeerBackend, Phase, RolloutState, Stage};
 use crate::plan::backend::capacity;
 use crate::plan::facts::Facts;
 use crate::plan::server::member::Member;
@@ -64,14 +64,18 @@ impl<'a> Versions<'_, 'a> {
 
 /// Where the peers are; failing that, the version that has the traffic, or the most endpoints, or the first name.
 pub fn first_state(facts: &Facts<'_>, members: &mut [Member<'_>]) -> Option<RolloutState> {
-    let peers = facts.peers.answers();
-    let latest =
-        peers.filter_map(|peer| Some((peer, peer.rollout.as_ref()?))).max_by_key(|(_, rollout)| rollout.decided_at);
-    if let Some((peer, rollout)) = latest {
+    let in_own_time = |peer: &Peer<'_>| {
+        let mut rollout = peer.backend?.rollout.clone()?;
+        rollout.decided_at = peer.to_own_clock(rollout.decided_at, facts.now);
+        rollout.trial.iter_mut().for_each(|trial| trial.since = peer.to_own_clock(trial.since, facts.now));
+        Some(rollout)
+    };
+    let told = facts.peers.all().iter().filter_map(|peer| peer.backend.zip(in_own_time(peer)));
+    if let Some((peer, rollout)) = told.max_by_key(|(_, rollout)| rollout.decided_at) {
         for member in members.iter_mut().filter(|member| member.record.version.is_none()) {
             member.record.version = member.record.address.and_then(|address| peer.get(address)?.version.clone());
         }
-        return Some(rollout.clone());
+        return Some(rollout);
     }
     let mut scores: BTreeMap<Label, (u64, usize)> = BTreeMap::new();
     for member in members.iter().filter(|member| member.managed && !member.is_backup()) {
