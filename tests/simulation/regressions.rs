@@ -430,3 +430,10 @@ fn an_unproven_server_of_the_next_version_stays_where_a_reload_has_put_no_other(
     let declared = [Upgrade(3, 2), List(3, Ready), Wait(1), Declare(3, true), Restart(0, 0)];
     holds(setup, &[&declared[..], &[Wait(300), Start(3), Reload(0)]].concat());
 }
+
+#[test]
+fn a_server_that_was_only_just_added_does_not_pass_for_a_persons_after_a_slow_reload() {
+    let killed = [CutOff(0, 6000), Wait(200), After(0, 4, Fault::Killed(1200, Intact)), List(3, Ready), List(5, Ready)];
+    let reloaded = [Wait(1), Wait(300), Start(3), Wait(900), BeginReload(0), Wait(1200)];
+    holds(Setup { way: Way::Dynamic, replicas: 2, ..USUAL }, &[&killed[..], &reloaded].concat());
+}

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::drain::DrainReport;
 use crate::model::{
-    Address, Admin, BackendName, Destination, Health, Keep, Label, Origin, Phase, Server, ServerKey, ServerName, Time,
+    Address, Admin, AdminSetting, BackendName, Destination, Health, Keep, Label, Origin, Phase, Server, ServerKey,
+    ServerName, Time,
 };
 use crate::plan::facts::Facts;
 use crate::plan::reason::{Reason, Wait};
@@ -190,8 +191,10 @@ fn keep(member: &Member<'_>) -> Option<Keep> {
     let is_accepted = |server: &Server| server.health != Health::Down && member.next_phase() != Phase::Joining;
     // Nobody would bring a slot that is left alone back from `maint`.
     let is_slot_left_alone = !member.managed && record.origin == Origin::Slot;
+    // As `add server` leaves it, with a weight, it would come out of a slow reload looking like a person's.
+    let is_just_added = member.phase() == Phase::Joining && record.setting.admin == Admin::Maint && record.is_ours();
     Some(Keep {
-        setting: record.setting,
+        setting: if is_just_added { AdminSetting::MAINT } else { record.setting },
         up: record.is_proven() || member.server.is_some_and(is_accepted) || is_slot_left_alone,
         is_moved_by_agent: member.managed && member.phase() != Phase::Manual,
     })
