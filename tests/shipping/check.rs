@@ -109,12 +109,12 @@ fn the_master_socket_and_peers_are_asked(version: Version) {
     let mut peer = Agent::setup(&haproxy).stopped(&table);
     let peers = format!("peers = ['{}']", peer.address());
     let agent = Agent::setup(&haproxy).haproxy_key("master_socket = 'absent.sock'").agent_key(&peers).stopped(&table);
-    Findings::of(&agent, &[]).are(&["error master-socket", "error peer"]);
+    Findings::of(&agent, &[]).are(&["error master-socket", "error peer", "warning peer-proof"]);
 
     peer.start();
     peer.until_status("the peer has filled its slot", |status| status.count("web", "joining") == 1);
-    Findings::of(&agent, &[]).are(&["error master-socket"]);
-    Findings::of(&agent, &["--listen", "off"]).are(&["error master-socket", "error listen"]);
+    Findings::of(&agent, &[]).are(&["error master-socket", "warning peer-proof"]);
+    Findings::of(&agent, &["--listen", "off"]).are(&["error master-socket", "error listen", "warning peer-proof"]);
 }
 
 fn a_reload_has_to_find_the_state_file(version: Version) {
