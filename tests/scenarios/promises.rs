@@ -175,7 +175,9 @@ fn a_fresh_replica_learns_of_a_yes(version: Version) {
         fresh.until(&apps[1..], "serving");
         fresh.settle(&apps[..1], "retired");
         fresh.assert_newcomers_reach(&apps[1..]);
-        fresh.until_warned("drainward undrain");
+        let told = fresh.agent.get("/v1/peer").json()["backends"]["web"]["servers"].clone();
+        let own = told.as_array().unwrap().iter().find(|it| it["address"] == apps[0].address().to_string());
+        assert_eq!(own.unwrap()["promised"], true);
     }
 
     labs[0].agent.cli(&["undrain", "app1"]).succeeded();
