@@ -13,6 +13,9 @@ const OPTIONS: &str = "slowstart 6s maxconn 4";
 /// Long enough for a busy machine, and far too short for three servers that each take one request at a time.
 const QUEUE: &str = "timeout queue 700ms\nbalance leastconn";
 
+/// Two threads of HAProxy can pick a server's last free place at once, and one of the requests then waits in its queue.
+const ONE_THREAD: &str = "nbthread 1";
+
 /// Six requests at all times, where three servers can take twelve.
 fn half_the_load(lab: &Lab) -> Load {
     lab.agent.until_status("they are warm", |status| status.backend("web")["proven"] == 3);
@@ -23,7 +26,7 @@ fn half_the_load(lab: &Lab) -> Load {
 
 fn a_source_replaces_them(plan: Plan) {
     let (old, new) = (started::<3>("old"), started::<3>("new"));
-    let lab = plan.lines(QUEUE).server_options(OPTIONS).serving(&old);
+    let lab = plan.haproxy(|it| it.global(ONE_THREAD)).lines(QUEUE).server_options(OPTIONS).serving(&old);
     let load = half_the_load(&lab);
 
     lab.publish(replacing(&old, &new));
@@ -38,6 +41,7 @@ fn a_source_replaces_them(plan: Plan) {
 fn they_are_drained_and_undrained_in_turn(version: Version) {
     let apps = started::<3>("app");
     let lab = Plan::with_servers(version, &format!("{QUEUE}\ndefault-server {OPTIONS}\n{}", declared(&apps)))
+        .haproxy(|it| it.global(ONE_THREAD))
         .without_a_source(&apps);
     let load = half_the_load(&lab);
 
@@ -54,7 +58,12 @@ fn they_are_drained_and_undrained_in_turn(version: Version) {
 
 fn a_cutover_waits_for_the_ramp(version: Version) {
     let (old, new) = (started::<3>("old"), started::<3>("new"));
-    let lab = Plan::slots(version).lines(QUEUE).server_options(OPTIONS).key("strategy", "cutover").serving(&old);
+    let lab = Plan::slots(version)
+        .haproxy(|it| it.global(ONE_THREAD))
+        .lines(QUEUE)
+        .server_options(OPTIONS)
+        .key("strategy", "cutover")
+        .serving(&old);
     let load = half_the_load(&lab);
 
     lab.publish(replacing(&old, &new));

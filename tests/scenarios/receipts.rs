@@ -50,7 +50,8 @@ fn it_counts_what_the_clients_saw(version: Version) {
     let socket = held_open(&lab, &old, &new);
 
     new[0].set_error_percent(10);
-    let load = Load::newcomers_like(&Client::new(lab.front()), "/", 200);
+    let newcomers = || Load::newcomers_like(&Client::new(lab.front()), "/", 200);
+    let load = newcomers();
     load.next(100);
     // The agent would put the old server back, so it is held while there is none.
     lab.agent.cli(&["pause"]).succeeded();
@@ -59,9 +60,12 @@ fn it_counts_what_the_clients_saw(version: Version) {
     assert!(load.next(20).failed.keys().all(|cause| cause.starts_with("503")));
     set_state("ready");
     new[0].set_error_percent(0);
+    // HAProxy may count a request twice if its server is killed before the response begins.
+    let earlier = load.stop();
     let download = Client::new(lab.front()).download();
     new[0].stop();
     assert!(matches!(download.outcome(), Outcome::Cut(_)));
+    let load = newcomers();
     load.next(5);
     new[0].listen();
     lab.agent.cli(&["resume"]).succeeded();
@@ -71,7 +75,7 @@ fn it_counts_what_the_clients_saw(version: Version) {
     drop(socket);
 
     let receipt = final_receipt(&lab);
-    let (requests, errors) = (seen.total() + 1, seen.failures() + 1);
+    let (requests, errors) = (earlier.total() + 1 + seen.total(), earlier.failures() + 1 + seen.failures());
     assert_has(&receipt, &json!({ "requests": requests, "errors": errors, "complete": true, "requests_before": 100 }));
     assert!((0.03..=0.04).contains(&receipt["error_rate_before"].as_f64().unwrap()));
     let drawn = receipt["timeline"].as_array().unwrap().iter().map(|it| it["errors"].as_u64().unwrap()).sum::<u64>();
