@@ -84,11 +84,14 @@ impl fmt::Display for Version {
 }
 
 /// Makes one test per HAProxy release from each `fn(Version)`: `each_haproxy!(a, b)`, or `each_haproxy!(since 2.6: c)`.
+///
+/// Those for 2.6 and 3.2 run only on request, unless that release is the scenario's oldest.
 #[macro_export]
 macro_rules! each_haproxy {
-    (@on $scenario:ident: $($test:ident $major:literal $minor:literal),+) => {
+    (@on $scenario:ident: $($test:ident $major:literal $minor:literal $($only_on_request:ident)?),+) => {
         mod $scenario {
             $(#[test]
+            $(#[$only_on_request = "the releases before and after it are tested; add --include-ignored"])?
             fn $test() {
                 if let Some(version) = $crate::Version::require($major, $minor) {
                     super::$scenario(version);
@@ -97,10 +100,10 @@ macro_rules! each_haproxy {
         }
     };
     (since 2.6: $($scenario:ident),+ $(,)?) => {
-        $($crate::each_haproxy!(@on $scenario: v2_6 2 6, v3_0 3 0, v3_2 3 2, v3_4 3 4);)+
+        $($crate::each_haproxy!(@on $scenario: v2_6 2 6, v3_0 3 0, v3_2 3 2 ignore, v3_4 3 4);)+
     };
     (since 3.0: $($scenario:ident),+ $(,)?) => {
-        $($crate::each_haproxy!(@on $scenario: v3_0 3 0, v3_2 3 2, v3_4 3 4);)+
+        $($crate::each_haproxy!(@on $scenario: v3_0 3 0, v3_2 3 2 ignore, v3_4 3 4);)+
     };
     (since 3.2: $($scenario:ident),+ $(,)?) => {
         $($crate::each_haproxy!(@on $scenario: v3_2 3 2, v3_4 3 4);)+
@@ -109,7 +112,7 @@ macro_rules! each_haproxy {
         $($crate::each_haproxy!(@on $scenario: v3_4 3 4);)+
     };
     ($($scenario:ident),+ $(,)?) => {
-        $($crate::each_haproxy!(@on $scenario: v2_2 2 2, v2_6 2 6, v3_0 3 0, v3_2 3 2, v3_4 3 4);)+
+        $($crate::each_haproxy!(@on $scenario: v2_2 2 2, v2_6 2 6 ignore, v3_0 3 0, v3_2 3 2 ignore, v3_4 3 4);)+
     };
 }
 
