@@ -116,7 +116,11 @@ pub fn judge(snapshot: &Snapshot, question: &Question) -> Result<WaitAnswer, Rej
     }
     let selections = snapshot.select(&question.targets)?;
     let mut verdict = WaitAnswer::default();
-    let silent = |selection: &&Selection<'_>| !selection.view.report.as_ref().is_some_and(|report| report.answered);
+    let silent = |selection: &&Selection<'_>| {
+        // A service that does not exist lists nobody.
+        let is_absent = selection.is_empty() && selection.view.source.as_ref().is_some_and(|it| it.knows_no_service);
+        !selection.view.report.as_ref().is_some_and(|report| report.answered || is_absent)
+    };
     for selection in selections
         .iter()
         .filter(silent)

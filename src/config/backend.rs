@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use wildmatch::WildMatch;
 
+use super::annotation_limits::Limits;
 use super::file::{BackendFile, BackendKeys};
 use crate::haproxy::ServerOptions;
 use crate::model::{BackendName, DrainChecks, Mode, Policy, RolloutPolicy, Strategy};
-use crate::source::SourceConfig;
+use crate::source::{Placeholders, SourceConfig};
 use crate::syntax::Span;
 use crate::syntax::excerpt;
 
@@ -21,6 +22,7 @@ pub struct BackendConfig {
     pub options: ServerOptions,
     pub backend_file: Option<BackendFile>,
     pub policy: Policy,
+    pub(super) annotation_limits: Limits,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,16 +70,15 @@ impl BackendConfig {
         pattern: &str,
         own: &BackendKeys,
         defaults: &BackendKeys,
-        source_key: u64,
+        source_text: &str,
         dir: &Path,
     ) -> Result<Self, String> {
         macro_rules! key {
-            ($($name:ident).+) => {
-                own.$($name).+.clone().or_else(|| defaults.$($name).+.clone())
+            ($name:ident) => {
+                own.$name.clone().or_else(|| defaults.$name.clone())
             };
         }
-        let span = |value: Option<Span>, default: Duration| value.map_or(default, |span| span.0);
-        let pattern: Pattern = pattern.parse()?;
+        let (pattern, source_key) = (pattern.parse::<Pattern>()?, source_key(source_text, pattern)?);
         let source = key!(source);
         let options: ServerOptions = key!(server_options).map(|options| options.0).unwrap_or_default();
         let backend_file =
@@ -87,57 +88,29 @@ impl BackendConfig {
             Mode::Auto if backend_file.is_some() => Mode::Dynamic,
             mode => mode,
         };
-        let usual = Policy::default();
-        let policy = Policy {
-            mode,
-            adds_tls: options.has("ssl"),
-            added_weight: options.weight,
-            min_capacity: key!(min_capacity).map_or(usual.min_capacity, |value| value.0),
-            count_backups: key!(count_backups).unwrap_or(usual.count_backups),
-            shrink_delay: span(key!(shrink_delay), usual.shrink_delay),
-            join_timeout: span(key!(join_timeout), usual.join_timeout),
-            session_idle: key!(session_idle).map(|span| span.0),
-            drain_timeout: span(key!(drain_timeout), usual.drain_timeout),
-            close_over: span(key!(close_over), usual.close_over),
-            kill_at_timeout: key!(kill_at_timeout).unwrap_or(usual.kill_at_timeout),
-            dead_after: span(key!(dead_after), usual.dead_after),
-            remove_after: span(key!(remove_after), usual.remove_after),
-            drain_checks: key!(drain_checks).unwrap_or(usual.drain_checks),
-            check_means: key!(check_means).unwrap_or(usual.check_means),
-            allow_empty: key!(allow_empty).unwrap_or(usual.allow_empty),
-            ignore: key!(ignore).unwrap_or_default().iter().map(|glob| WildMatch::new(glob)).collect(),
-            strategy: key!(strategy).unwrap_or(usual.strategy),
-            rollout: RolloutPolicy {
-                steps: key!(rollout.steps).map_or(usual.rollout.steps, |steps| steps.0),
-                step_time: span(key!(rollout.step_time), usual.rollout.step_time),
-                verify_for: span(key!(rollout.verify_for), usual.rollout.verify_for),
-                max_error_rate: key!(rollout.max_error_rate).map_or(usual.rollout.max_error_rate, |rate| rate.0),
-                min_requests: key!(rollout.min_requests).unwrap_or(usual.rollout.min_requests),
-                require_requests: key!(rollout.require_requests).unwrap_or(usual.rollout.require_requests),
-                max_latency_ratio: key!(rollout.max_latency_ratio).map(|ratio| ratio.0),
-                keep_sessions: key!(rollout.keep_sessions).unwrap_or(usual.rollout.keep_sessions),
-            },
-        };
-        let table = Self { pattern, source, source_key, options, backend_file, policy };
-        table.contradiction().map_or(Ok(table), |why| Err(why.into()))
+        let usual = Policy { mode, adds_tls: options.has("ssl"), added_weight: options.weight, ..Policy::default() };
+        let policy = own.over(defaults.over(usual));
+        let annotation_limits = key!(annotation_limits).unwrap_or_default();
+        let table = Self { pattern, source, source_key, options, backend_file, policy, annotation_limits };
+        table.contradiction(&table.policy).map_or(Ok(table), |why| Err(why.into()))
     }
 
-    fn contradiction(&self) -> Option<&'static str> {
-        let adds = matches!(self.policy.mode, Mode::Slots | Mode::Dynamic);
+    pub(super) fn contradiction(&self, policy: &Policy) -> Option<&'static str> {
+        let adds = matches!(policy.mode, Mode::Slots | Mode::Dynamic);
         match &self.backend_file {
             _ if self.source.is_none() && adds => {
                 Some("without a `source` there are no endpoints to put in; add one, or set `servers = \"declared\"`")
             }
-            _ if self.source.is_none() && self.policy.strategy != Strategy::Rolling => {
+            _ if self.source.is_none() && policy.strategy != Strategy::Rolling => {
                 Some("this `strategy` needs a `source` to tell versions apart")
             }
-            _ if self.policy.checks_roles() && self.policy.strategy != Strategy::Rolling => {
+            _ if policy.checks_roles() && policy.strategy != Strategy::Rolling => {
                 Some("with `check_means = \"role\"` no check shows that a version works; set `strategy = \"rolling\"`")
             }
-            _ if self.policy.checks_roles() && self.policy.drain_checks == DrainChecks::Connect => {
+            _ if policy.checks_roles() && policy.drain_checks == DrainChecks::Connect => {
                 Some("a connection says nothing of a server's role; set `drain_checks = \"haproxy\"`")
             }
-            Some(_) if self.policy.mode != Mode::Dynamic => {
+            Some(_) if policy.mode != Mode::Dynamic => {
                 Some("`backend_file` is for added servers; set `servers = \"dynamic\"`")
             }
             Some(_) if matches!(self.pattern, Pattern::Glob(_)) => {
@@ -149,4 +122,58 @@ impl BackendConfig {
             _ => None,
         }
     }
+}
+
+impl BackendKeys {
+    /// `base`, with each setting that these keys give.
+    pub(super) fn over(&self, base: Policy) -> Policy {
+        let span = |value: Option<Span>, base: Duration| value.map_or(base, |span| span.0);
+        let globs = |names: &Vec<String>| names.iter().map(|glob| WildMatch::new(glob)).collect();
+        let rollout = &self.rollout;
+        Policy {
+            min_capacity: self.min_capacity.map_or(base.min_capacity, |value| value.0),
+            count_backups: self.count_backups.unwrap_or(base.count_backups),
+            shrink_delay: span(self.shrink_delay, base.shrink_delay),
+            join_timeout: span(self.join_timeout, base.join_timeout),
+            session_idle: self.session_idle.map(|span| span.0).or(base.session_idle),
+            drain_timeout: span(self.drain_timeout, base.drain_timeout),
+            close_over: span(self.close_over, base.close_over),
+            kill_at_timeout: self.kill_at_timeout.unwrap_or(base.kill_at_timeout),
+            dead_after: span(self.dead_after, base.dead_after),
+            remove_after: span(self.remove_after, base.remove_after),
+            drain_checks: self.drain_checks.unwrap_or(base.drain_checks),
+            check_means: self.check_means.unwrap_or(base.check_means),
+            allow_empty: self.allow_empty.unwrap_or(base.allow_empty),
+            ignore: self.ignore.as_ref().map_or(base.ignore, globs),
+            strategy: self.strategy.unwrap_or(base.strategy),
+            rollout: RolloutPolicy {
+                steps: rollout.steps.clone().map_or(base.rollout.steps, |steps| steps.0),
+                step_time: span(rollout.step_time, base.rollout.step_time),
+                verify_for: span(rollout.verify_for, base.rollout.verify_for),
+                max_error_rate: rollout.max_error_rate.map_or(base.rollout.max_error_rate, |rate| rate.0),
+                min_requests: rollout.min_requests.unwrap_or(base.rollout.min_requests),
+                require_requests: rollout.require_requests.unwrap_or(base.rollout.require_requests),
+                max_latency_ratio: rollout.max_latency_ratio.map(|ratio| ratio.0).or(base.rollout.max_latency_ratio),
+                keep_sessions: rollout.keep_sessions.unwrap_or(base.rollout.keep_sessions),
+            },
+            ..base
+        }
+    }
+}
+
+/// The glob is part of the source's settings if they use what it matches.
+fn source_key(source_text: &str, pattern: &str) -> Result<u64, String> {
+    match Placeholders::stars_needed(source_text) {
+        0 => Ok(digest(source_text)),
+        needed if needed <= pattern.matches('*').count() => Ok(digest(&format!("{source_text}{pattern}"))),
+        needed => Err(format!(
+            "its source has {{{needed}}}, but its name has no `*` for that; name it like [backend.\"*_*\"], or use \
+             {{backend}}"
+        )),
+    }
+}
+
+/// FNV-1a. It is stored, so it cannot be the standard library's hash, which may change.
+pub(super) fn digest(text: &str) -> u64 {
+    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
 }

@@ -8,7 +8,7 @@ pub(super) fn toml_error(error: &toml::de::Error, text: &str) -> String {
 }
 
 /// serde's errors reach us only as text.
-fn reword(message: &str) -> String {
+pub(super) fn reword(message: &str) -> String {
     if let Some(why) = misspelling(message) {
         why
     } else if let Some(key) = message.strip_prefix("missing field ") {

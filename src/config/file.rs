@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::annotation_limits::Limits;
 use super::tls::AgentTls;
 use super::values::{Capacity, Listen, Parsed, PeerAddress, Ratio, Share, Steps};
 use crate::haproxy::{ServerOptions, Socket};
@@ -117,6 +118,9 @@ pub(super) struct BackendKeys {
     /// How a new version takes over. Default: rolling
     pub strategy: Option<Strategy>,
     pub rollout: RolloutKeys,
+    /// What the annotations of a Kubernetes Service may set, for each key: `min` and `max` for a length of time, or
+    /// `locked = true`. Default: no limits
+    pub annotation_limits: Option<Limits>,
 }
 
 /// The settings of `cutover` and `canary`.

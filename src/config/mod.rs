@@ -1,6 +1,8 @@
 //! The config file: its keys as written (`file`), and its meaning with every default filled in (here).
 
 mod access;
+mod annotation_limits;
+mod annotations;
 mod backend;
 mod explain;
 mod file;
@@ -123,7 +125,7 @@ impl Config {
         let text = plain_lines(encoding_rs::UTF_8.decode(bytes).0);
         let document = syntax::toml::parse(&text, limits::USE_A_GLOB).map_err(|why| ConfigError(printable(&why)))?;
         limits::check(document.get_ref(), &text).map_err(ConfigError)?;
-        let source_keys = source_keys(document.get_ref());
+        let source_texts = source_texts(document.get_ref());
         let file = ConfigFile::deserialize(toml::Deserializer::from(document))
             .map_err(|error| ConfigError(explain::toml_error(&error, &text)))?;
         let mut tables: Vec<Arc<BackendConfig>> = Vec::new();
@@ -136,8 +138,8 @@ impl Config {
                     excerpt(name)
                 ))
             };
-            let source_key = source_keys.get(name).copied().unwrap_or_default();
-            tables.push(Arc::new(BackendConfig::new(name, keys, &file.defaults, source_key, dir).map_err(at_table)?));
+            let source_text = source_texts.get(name).map_or("", String::as_str);
+            tables.push(Arc::new(BackendConfig::new(name, keys, &file.defaults, source_text, dir).map_err(at_table)?));
         }
         if tables.is_empty() {
             return Err(ConfigError(
@@ -170,8 +172,7 @@ impl Config {
         let parsed =
             source.map(SourceConfig::from_flag).transpose().map_err(|why| ConfigError(format!("--source: {why}")))?;
         let keys = BackendKeys { source: parsed, ..BackendKeys::default() };
-        let table =
-            BackendConfig::new(backend, &keys, &BackendKeys::default(), digest(source.unwrap_or_default()), dir);
+        let table = BackendConfig::new(backend, &keys, &BackendKeys::default(), source.unwrap_or_default(), dir);
         let table = table.map_err(|why| ConfigError(format!("--backend: {why}")))?;
         Ok(Self::assemble(ConfigFile::default(), vec![Arc::new(table)], dir))
     }
@@ -230,21 +231,18 @@ pub fn default_state_dir() -> PathBuf {
     own.map_or(SYSTEM.into(), |dir| dir.join("drainward"))
 }
 
-/// For each backend table, the digest of its source's settings, however they are spelt.
-fn source_keys(document: &DeTable<'_>) -> BTreeMap<String, u64> {
-    let key_in = |table: &Spanned<DeValue<'_>>| {
+/// For each backend table, its source's settings in one spelling.
+fn source_texts(document: &DeTable<'_>) -> BTreeMap<String, String> {
+    let text_in = |table: &Spanned<DeValue<'_>>| {
         let source = table.get_ref().get("source")?.clone();
         let source = toml::Value::deserialize(ValueDeserializer::from(source)).ok()?;
-        Some(digest(&serde_json::json!(source).to_string()))
+        Some(serde_json::json!(source).to_string())
     };
-    let inherited = document.get("defaults").and_then(key_in).unwrap_or_else(|| digest(""));
+    let inherited = document.get("defaults").and_then(text_in).unwrap_or_default();
     let tables = document.get("backend").and_then(|tables| tables.get_ref().as_table()).into_iter().flatten();
-    tables.map(|(name, table)| (name.get_ref().to_string(), key_in(table).unwrap_or(inherited))).collect()
-}
-
-/// FNV-1a. It is stored, so it cannot be the standard library's hash, which may change.
-fn digest(text: &str) -> u64 {
-    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
+    tables
+        .map(|(name, table)| (name.get_ref().to_string(), text_in(table).unwrap_or_else(|| inherited.clone())))
+        .collect()
 }
 
 #[cfg(test)]

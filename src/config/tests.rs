@@ -85,8 +85,8 @@ fn a_path_that_is_not_in_utf_8_is_refused() {
 #[test]
 fn the_digest_of_a_source_is_the_one_in_a_saved_state() {
     let config = parse("[backend.a]\nsource.file = { path = 'x', interval = '1s' }\n[backend.b]").unwrap();
-    assert_eq!(config.tables[0].source_key, digest(r#"{"file":{"interval":"1s","path":"x"}}"#));
-    assert_eq!(config.tables[1].source_key, digest(""));
+    assert_eq!(config.tables[0].source_key, backend::digest(r#"{"file":{"interval":"1s","path":"x"}}"#));
+    assert_eq!(config.tables[1].source_key, backend::digest(""));
 }
 
 #[test]
@@ -97,4 +97,16 @@ fn a_saved_answer_belongs_to_the_source_and_not_to_its_spelling() {
         key("[defaults.source]\nfile = { path = \"x\" }\n[backend.a]")
     );
     assert_ne!(key("[backend.a]\nsource.file.path = 'x'"), key("[backend.a]\nsource.file.path = 'y'"));
+}
+
+#[test]
+fn a_capture_needs_its_star_and_ties_a_saved_answer_to_the_glob() {
+    let table = |name: &str| {
+        let text = format!("[backend.'{name}']\nsource.consul = {{ service = '{{2}}', tag = '{{1}}' }}");
+        Config::parse(text.as_bytes(), Path::new("/")).map(|config| config.tables[0].source_key)
+    };
+    assert_ne!(table("*_*").unwrap(), table("*-*").unwrap());
+    for name in ["web", "shop-*"] {
+        assert!(table(name).unwrap_err().to_string().contains("its source has {2}, but its name has no `*` for that"));
+    }
 }

@@ -14,7 +14,7 @@ use crate::clock::{self, now};
 use crate::config::{BackendConfig, Config};
 use crate::engine::{BackendView, Engine, Fleet, Io, Loaded};
 use crate::haproxy::{Catalog, Info};
-use crate::model::{Backend, BackendName};
+use crate::model::{Backend, BackendName, Policy};
 use crate::plan::Step;
 
 const SOURCE_PATIENCE: Duration = Duration::from_secs(15);
@@ -35,6 +35,8 @@ pub struct Inspection {
 pub struct Preview {
     pub name: BackendName,
     pub config: Arc<BackendConfig>,
+    /// That of `config`, as the source's answer changes it.
+    pub policy: Policy,
     /// Absent where HAProxy has no such backend.
     pub found: Option<Backend>,
     pub view: BackendView,
@@ -91,7 +93,8 @@ pub async fn inspect(config: Arc<Config>) -> Result<Inspection, String> {
         if let Some(source) = view.source.as_mut().filter(|_| managed.is_active() && !managed.has_heard()) {
             source.error = Some(format!("no answer within {} seconds", SOURCE_PATIENCE.as_secs()));
         }
-        backends.push(Preview { name: name.clone(), config: managed.config.clone(), found, view, steps, remembered });
+        let (config, policy) = (managed.config, managed.policy);
+        backends.push(Preview { name: name.clone(), config, policy, found, view, steps, remembered });
     }
     let info = engine.process().cloned().ok_or("HAProxy has not answered")?;
     let through_master = io.is_through_master();

@@ -138,6 +138,7 @@ impl Agent {
         for event in &events {
             log::write(event);
             self.metrics.count(event);
+            self.sources.tell(event);
         }
         let has_connected = events.iter().any(|event| matches!(event, Event::Connected { .. }));
         self.journal.tell(events);
@@ -151,7 +152,7 @@ impl Agent {
         self.tell_events();
         self.snapshots.send_replace(snapshot.clone());
         self.closer.follow(&snapshot);
-        let gates_wait = self.sources.tell_proven(&snapshot, now());
+        let gates_wait = self.sources.tell_standings(&snapshot, now());
         self.peers
             .hurry
             .send_if_modified(|hurry| std::mem::replace(hurry, gates_wait || self.engine.is_in_motion()) != *hurry);

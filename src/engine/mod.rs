@@ -18,6 +18,7 @@ mod saved;
 mod state;
 mod view;
 
+pub use backend::notice::Notice;
 pub use event::{BackendEvent, Event, Fault, RolloutEvent, Sighting, Subject};
 pub use io::Io;
 pub use old_workers::{Answer, OldWorkers, Question};

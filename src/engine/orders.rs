@@ -76,7 +76,7 @@ impl Engine {
             Order::Undrain { targets } => self.undrain(&snapshot, targets, &given, now)?,
             Order::Promote(backend) => self.steer(backend, &snapshot, &mut warnings, |it| it.memory.promote(now))?,
             Order::EndStep(backend) => {
-                self.steer(backend, &snapshot, &mut warnings, |it| it.memory.end_step(&it.config.policy.rollout, now))?
+                self.steer(backend, &snapshot, &mut warnings, |it| it.memory.end_step(&it.policy.rollout, now))?
             }
             Order::RollBack { backend, moves_sessions } => {
                 self.steer(backend, &snapshot, &mut warnings, |it| it.memory.roll_back(*moves_sessions, now))?
@@ -166,7 +166,7 @@ impl Engine {
             let terms =
                 DrainTerms { given: given.clone(), deadline: deadline.map(|span| now + span), close_over, turn };
             backend.memory.drain(server.record, force, terms, now);
-            let shared = backend.memory.drain_for_fleet(server.record, &backend.config.policy);
+            let shared = backend.memory.drain_for_fleet(server.record, &backend.policy);
             words
                 .extend(shared.map(|(key, it)| (Matter::Server(backend.name.clone(), key), Word::Drain(Box::new(it)))));
         });

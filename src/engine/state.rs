@@ -196,8 +196,9 @@ impl Engine {
         let first = fleet.asked && !self.fleet.asked;
         self.fleet = fleet;
         self.hear_orders(now);
+        let is_starting = !self.ready;
         self.backends.change_all(|backend| {
-            if first || backend.config.policy.strategy != Strategy::Rolling {
+            if first || (is_starting && !backend.filled) || backend.policy.strategy != Strategy::Rolling {
                 backend.due_at = backend.due_at.min(now);
             }
         });

@@ -118,6 +118,7 @@ pub enum Command {
     /// Cut short on purpose, for 1.8, which cannot show its level: below `admin` the error is another one.
     AskLevel,
     ShowServers(BackendName),
+    ShowFrontends,
     /// The rows of every backend and server.
     ShowAllStats,
     /// The row of every backend, without its servers.
@@ -172,6 +173,7 @@ impl fmt::Display for Command {
             Self::ShowServers(backend) => write!(f, "show servers state {backend}"),
             Self::ShowAllStats => write!(f, "show stat -1 6 -1"),
             Self::ShowBackends => write!(f, "show stat -1 2 -1"),
+            Self::ShowFrontends => f.write_str("show stat -1 1 -1"),
             Self::ShowStats { backend, server } => {
                 write!(f, "show stat {} 4 {}", backend.cast_signed(), server.map_or(-1, u32::cast_signed))
             }

@@ -39,7 +39,7 @@ pub use sessions::{Clients, OldLoad};
 #[cfg(feature = "internals")]
 pub use sessions::{parse_clients, parse_sessions};
 pub use socket::Socket;
-pub use stat::{StatRow, for_each_stat_row, parse_spot_check, parse_stat};
+pub use stat::{StatRow, for_each_stat_row, parse_frontends, parse_spot_check, parse_stat};
 pub use state::parse_servers;
 pub use steps::commands_for;
 pub use streams::{Details, Identity, Row, Stream, Worker};

@@ -89,6 +89,13 @@ pub fn for_each_stat_row(reply: &[u8], mut take: impl FnMut(StatRow)) -> Result<
     Ok(())
 }
 
+/// Each frontend's name, and how many connections it has had.
+pub fn parse_frontends(reply: &[u8]) -> Result<Vec<(String, u64)>, ParseError> {
+    let reply = text(reply);
+    let rows = Rows::new(&reply, b',', ["pxname", "conn_tot"], 2)?;
+    rows.map(|row| row.and_then(|[name, total]| Ok((name.to_owned(), value(total, "a number")?)))).collect()
+}
+
 /// Reads the reply to [`Command::ShowSpotCheck`](super::Command::ShowSpotCheck). Nothing if the server is gone.
 pub fn parse_spot_check(reply: &[u8]) -> Option<SpotCheck> {
     let (reply, columns) = (text(reply), ["type", "svname", "addr", "status", "weight", "act"]);

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -111,6 +112,34 @@ pub struct Listing {
     /// What `warning` is about, if it holds a count. The log takes a change of the count alone for no news.
     #[serde(skip)]
     pub warning_topic: Option<&'static str>,
+    #[serde(default, skip_serializing_if = "Hints::is_blank")]
+    pub hints: Hints,
+    /// Why the orchestrator would defeat the rollback of a canary, with the cure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollback_hazard: Option<Label>,
+}
+
+/// What an orchestrator says of the workload as a whole. It is saved with the answer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hints {
+    /// The settings that the workload's owners ask for, under the names that they wrote.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<Label, Label>,
+    /// The app is known to be deleted or scaled to zero, so no server will come to replace these.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_ended: bool,
+    /// The versions that the orchestrator runs as canaries, and has yet to promote.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unpromoted: Vec<Label>,
+    /// The orchestrator is rolling this version out, and goes on only once the agent has made it live.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaits_verdict: Option<Label>,
+}
+
+impl Hints {
+    pub fn is_blank(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl Listing {

@@ -22,7 +22,7 @@ pub use capacity::Capacity;
 pub use declarations::{
     Declarations, DeclaredBackend, DeclaredPort, DeclaredServer, ServerTimeouts, StartWarnings, Template,
 };
-pub use endpoint::{Endpoint, EndpointState, Listing, Probe, Weight};
+pub use endpoint::{Endpoint, EndpointState, Hints, Listing, Probe, Weight};
 pub use finder::Finder;
 pub use fleet::{Peer, PeerBackend, PeerServer, PeerServerByName, Peers, RolloutState, Stage, Trial, Verdict};
 pub use order::{Attribution, DrainTerms, LastOrder, Remark, ServerKey, Stamp, Turn};

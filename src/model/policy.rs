@@ -183,6 +183,11 @@ impl Policy {
         self.check_means == CheckMeans::Role
     }
 
+    /// For an app that is over. Its last servers drain like any others, since nothing will replace them.
+    pub fn at_the_end(self) -> Self {
+        Self { allow_empty: true, min_capacity: MinCapacity::Servers(0), strategy: Strategy::Rolling, ..self }
+    }
+
     pub fn session_idle(&self, sticky: bool) -> Duration {
         self.session_idle.unwrap_or(if sticky { 30 * MINUTE } else { Duration::from_secs(1) })
     }

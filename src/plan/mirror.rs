@@ -28,5 +28,5 @@ pub fn listing_of_peers(peers: Peers<'_>, own: Option<&Listing>) -> Option<Listi
 }
 
 pub fn has_caught_up(report: &Report) -> bool {
-    report.filled && report.servers.iter().all(|server| server.phase == Phase::Retired || !server.promise.binds())
+    report.is_filled() && report.servers.iter().all(|server| server.phase == Phase::Retired || !server.promise.binds())
 }

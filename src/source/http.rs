@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::shared::client::{Client, Request, ServerUrl, Tls, Token};
+use super::shared::placeholders;
 use super::{Entry, Feed, Follower, Hosts, Interval, SourceError, document, each_backend};
 use crate::model::Listing;
 
@@ -59,9 +60,9 @@ impl TryFrom<String> for Template {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let example = text.replace("{backend}", "backend");
+        let example = placeholders::example(&text);
         if example.contains(['{', '}']) {
-            return Err("the URL has an unknown placeholder; the only one is {backend}, and a brace is %7B".into());
+            return Err(format!("the URL has an unknown placeholder; {}, and a brace is %7B", placeholders::KNOWN));
         }
         match example.parse::<ServerUrl>()?.url().scheme() {
             "unix" => Err("the URL is neither HTTP nor HTTPS".into()),

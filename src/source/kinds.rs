@@ -69,9 +69,13 @@ impl SourceConfig {
         matches!(self, Self::Marathon(config) if config.is_beside_marathon_lb())
     }
 
-    /// It needs to be told what is proven.
-    pub fn has_readiness_gate(&self) -> bool {
-        matches!(self, Self::Kubernetes(config) if config.has_readiness_gate())
+    /// It acts on how the servers are doing.
+    pub fn needs_standings(&self) -> bool {
+        match self {
+            Self::Kubernetes(config) => config.has_readiness_gate(),
+            Self::Nomad(config) => config.follows_deployments(),
+            _ => false,
+        }
     }
 
     /// How to raise the socket's level, where another tool writes haproxy.cfg.

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, broadcast, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Answer, Entry, Feed, Mailbox, News, Place, SourceConfig, document};
@@ -64,11 +64,12 @@ impl Running {
         let (backends, following) = watch::channel(["web".parse().unwrap()].into());
         let bell = Arc::new(Notify::new());
         let mailbox = Arc::new(Mailbox::ringing(bell.clone()));
-        let proven = watch::channel(Default::default()).1;
         let feed = Feed {
             config_dir: config_dir.into(),
             backends: following,
-            proven,
+            standings: watch::channel(Default::default()).1,
+            incidents: broadcast::Sender::new(1),
+            placeholders: Default::default(),
             mailbox: mailbox.clone(),
             file_events: Default::default(),
         };

@@ -24,12 +24,7 @@ fn prepare(shop: &Namespace) {
 /// as it is terminating and no longer takes clients, or else at the end of its grace period.
 fn roll_a_deployment(shop: &Namespace, gates: &[&str]) -> Tally {
     prepare(shop);
-    let spec = json!({
-        "selector": {"matchLabels": {"app": "web"}},
-        "strategy": {"rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
-        "template": Pod::template("web", gates),
-    });
-    shop.call("POST", "deployments", json!({"metadata": {"name": "web"}, "spec": spec}));
+    shop.deployment(Pod::template("web", gates));
     let haproxy = haproxy(&["web"]);
     let agent = shop.agent(&haproxy).start(&format!("{}session_idle = '100ms'", gated("web", "web", "http")));
     let old = shop.next_pod("web", PORT);

@@ -3,9 +3,14 @@
 //! The tests play the kubelet. All but `outage` share one control plane, each in a namespace of its own.
 
 mod access;
+mod annotations;
+mod canaries;
 mod deploys;
+mod endings;
+mod events;
 mod gates;
 mod lab;
 mod manifests;
 mod outage;
+mod replicas;
 mod services;

@@ -3,7 +3,7 @@
 use std::net::{Ipv6Addr, SocketAddr};
 
 use drainward_rig::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::lab::{GATE, Namespace, PORT, Pod, Role, haproxy, ip};
 
@@ -29,6 +29,30 @@ fn thirty_services_take_one_table_and_one_watch() {
     assert_eq!(count("list", "ResponseComplete"), 1, "{audit:#?}");
     assert!(count("watch", "ResponseStarted") <= 1 + count("watch", "ResponseComplete"), "{audit:#?}");
     assert!(audit.iter().all(|call| call["objectRef"]["resource"] == "endpointslices"), "{audit:#?}");
+}
+
+#[test]
+fn one_table_follows_services_of_one_name_in_several_namespaces() {
+    let Some(shop) = Namespace::shared() else { return };
+    let blog = shop.neighbour();
+    let pods = [&shop, &blog].map(|namespace| {
+        namespace.grant(Role::Slices);
+        namespace.service("web", "web");
+        namespace.ready_pod(&format!("of-{}", namespace.name), "web")
+    });
+    let backends = [&shop, &blog].map(|namespace| format!("{}_web", namespace.name));
+    let haproxy = haproxy(&[&backends[0], &backends[1], "Odd_one"]);
+    let source = "source.kubernetes = { namespace = '{1}', service = '{2}', port = 'http' }";
+    let agent = shop.agent(&haproxy).start(&format!("[backend.'*_*']\n{source}"));
+
+    agent.until_logged(&["Odd_one", "`Odd` is not the name of a namespace"]);
+    agent.until_logged(&[&backends[1], "grant `list` and `watch`"]);
+    agent.until_phase(&backends[0], [&pods[0]], "serving");
+    blog.admit(&shop, "drainward");
+    for (backend, pod) in backends.iter().zip(&pods) {
+        agent.until_phase(backend, [pod], "serving");
+        assert_eq!(Load::newcomers(haproxy.front(backend)).next(10).assert_clean().apps(), [pod.name()]);
+    }
 }
 
 #[test]
@@ -97,9 +121,7 @@ fn a_deleted_service_keeps_its_working_pods_and_gives_up_dead_ones() {
     agent.until_phase("web", &pods, "serving");
     let load = Load::newcomers(haproxy.front("web"));
 
-    shop.call("DELETE", "services/web", Value::Null);
-    // The lab runs no garbage collector.
-    shop.call("DELETE", "endpointslices", Value::Null);
+    shop.delete_service("web");
     agent.until_phase("web", &pods, "held");
     agent.until_logged(&["web has been deleted"]);
     load.next(20);

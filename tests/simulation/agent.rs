@@ -196,7 +196,8 @@ impl World {
             let backends = snapshot.and_then(|snapshot| api::peer_backends(snapshot, self.time(other)));
             let orders = snapshot.map_or(PeerOrders::Unknown, |it| PeerOrders::Told(it.told_orders(self.time(other))));
             let answer = backends.map(Arc::new).ok_or_else(|| "silent".into());
-            PeerView { name: format!("lb{other}").into(), answer, orders, asked_at: self.time(lb), given_up: false }
+            let (name, is_ready) = (format!("lb{other}").into(), snapshot.is_some_and(|it| it.ready));
+            PeerView { name, answer, orders, is_ready, asked_at: self.time(lb), given_up: false }
         });
         Fleet { asked: true, peers: peers.collect() }
     }

@@ -11,6 +11,8 @@ newest_haproxy!(
     a_canary_is_promoted_through_nomads_own_services,
     a_canary_is_promoted_through_consuls_api,
     a_canary_is_promoted_through_consuls_dns,
+    a_canary_waits_for_nomads_promotion,
+    a_bad_canary_fails_nomads_deployment,
     permissions_and_misspelt_names_are_told_apart,
     an_agent_that_hangs_is_left,
 );
@@ -42,6 +44,7 @@ impl Nomad {
         command.env("NOMAD_ADDR", "http://127.0.0.1:4646").env("NOMAD_TOKEN", MANAGEMENT_TOKEN);
         command.env("NOMAD_VAR_release", release).env("NOMAD_VAR_provider", self.provider);
         command.env("NOMAD_VAR_haproxy", haproxy.version().program()).env("NOMAD_VAR_agent", agent.url());
+        command.env("NOMAD_VAR_status", if release == "bad" { "500" } else { "200" });
         command.env("NOMAD_VAR_drainward", drainward().get_program());
         Process::spawn("nomad job run", &command).finish().succeeded();
     }
@@ -69,10 +72,14 @@ impl Nomad {
         all.as_array().unwrap().iter().filter(|allocation| allocation["ClientStatus"] == "complete").count()
     }
 
+    fn allow(&self, capabilities: &[&str]) {
+        let rules = format!(r#"namespace "default" {{ capabilities = {capabilities:?} }}"#);
+        self.call("POST", "acl/policy/least", json!({ "Name": "least", "Rules": rules }));
+    }
+
     /// A token with no more than the manual asks for.
     fn least_token(&self) -> String {
-        let rules = r#"namespace "default" { capabilities = ["read-job"] }"#;
-        self.call("POST", "acl/policy/least", json!({ "Name": "least", "Rules": rules }));
+        self.allow(&["read-job"]);
         let token = self.call("POST", "acl/token", json!({ "Type": "client", "Policies": ["least"] }));
         token["SecretID"].as_str().unwrap().to_owned()
     }
@@ -132,6 +139,63 @@ fn a_canary_is_promoted_through_consuls_dns(version: Version) {
         &nomad,
         "source.dns = { srv = 'live.web.service.consul', nameservers = ['127.0.0.1:8600'] }",
     );
+}
+
+/// `v1` serves, under a canary that works together with Nomad's deployments.
+fn with_deployments(version: Version, nomad: &Nomad) -> (Haproxy, Agent) {
+    let haproxy = balancer(version, &["web"]);
+    let agent = Agent::setup(&haproxy).env("NOMAD_TOKEN", nomad.least_token()).start(
+        "[backend.web]
+        source.nomad = { service = 'web', deployments = true }
+        session_idle = '100ms'
+        strategy = 'canary'
+        rollout = { steps = [50], step_time = '1s', verify_for = '1s', min_requests = 20 }",
+    );
+    nomad.run_job("v1", &haproxy, &agent);
+    nomad.until_healthy(0);
+    agent.until_count("web", "serving", 2);
+    (haproxy, agent)
+}
+
+fn a_canary_waits_for_nomads_promotion(version: Version) {
+    let Some(nomad) = Nomad::start("nomad") else { return };
+    let (haproxy, agent) = with_deployments(version, &nomad);
+    let load = Load::newcomers(haproxy.front("web"));
+
+    nomad.run_job("v2", &haproxy, &agent);
+    let deployment = nomad.until_healthy(1);
+    agent.until_count("web", "serving", 4);
+    agent.until_status("the step has had its time", |status| {
+        status.backend("web")["rollout"].to_string().contains("the orchestrator to promote web@1")
+    });
+    assert_eq!(load.next(100).apps(), ["v1-0", "v1-1", "v2-0", "v2-1"]);
+
+    nomad.call("POST", &format!("deployment/promote/{deployment}"), json!({ "DeploymentID": deployment, "All": true }));
+    until("the old allocations have ended", || nomad.ended_allocations() == 2);
+    assert_eq!(load.next(20).apps(), ["v2-0", "v2-1"]);
+    load.stop().assert_clean();
+}
+
+fn a_bad_canary_fails_nomads_deployment(version: Version) {
+    let Some(nomad) = Nomad::start("nomad") else { return };
+    let (haproxy, mut agent) = with_deployments(version, &nomad);
+    let load = Load::newcomers(haproxy.front("web"));
+    let status = || nomad.call("GET", "job/web/deployment", Value::Null)["Status"].clone();
+
+    nomad.run_job("bad", &haproxy, &agent);
+    agent.until_warning("web", "give the token `submit-job`");
+    assert_eq!(status(), "running");
+    assert!(load.stop().failures() > 0);
+    let load = Load::newcomers(haproxy.front("web"));
+
+    agent.kill();
+    nomad.allow(&["read-job", "submit-job"]);
+    agent.start();
+    until("the deployment has failed", || status() == "failed");
+    until("the canaries have ended", || nomad.ended_allocations() == 2);
+    agent.until_status("all is well", |status| status.backend("web")["warnings"] == json!([]));
+    load.next(20);
+    assert_eq!(load.stop().assert_clean().apps(), ["v1-0", "v1-1"]);
 }
 
 fn permissions_and_misspelt_names_are_told_apart(version: Version) {

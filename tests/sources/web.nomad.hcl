@@ -6,6 +6,7 @@ variable "provider" {}
 variable "haproxy" {}
 variable "drainward" {}
 variable "agent" {}
+variable "status" { default = 200 }
 
 job "web" {
   group "web" {
@@ -66,7 +67,8 @@ job "web" {
             mode http
             timeout client 1m
             bind {{ env "NOMAD_ADDR_http" }}
-            http-request return status 200 content-type text/plain string ${var.release}-{{ env "NOMAD_ALLOC_INDEX" }}
+            http-request return status 200 if { path /health }
+            http-request return status ${var.status} content-type text/plain string ${var.release}-{{ env "NOMAD_ALLOC_INDEX" }}
         END
       }
 

@@ -19,11 +19,14 @@ pub struct Answer {
     /// Absent in the first release.
     #[serde(default)]
     pub orders: Option<ToldOrders>,
+    #[serde(default)]
+    pub is_ready: bool,
 }
 
 impl Answer {
     pub fn of(snapshot: &Snapshot, instance: u64, now: Time) -> Self {
-        Self { instance, backends: peer_backends(snapshot, now), orders: Some(snapshot.told_orders(now)) }
+        let (backends, orders) = (peer_backends(snapshot, now), Some(snapshot.told_orders(now)));
+        Self { instance, backends, orders, is_ready: snapshot.ready }
     }
 }
 

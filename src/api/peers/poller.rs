@@ -125,16 +125,17 @@ impl Poller {
         let mut peers: Vec<PeerView> = Vec::new();
         for (name, reply) in replies {
             // Parsing comes last, so that one large answer does not use up the time of the others.
-            let (answer, orders) = match reply.and_then(|(reply, trust)| Ok((parse::<Answer>(reply)?, trust))) {
+            let (answer, orders, is_ready) = match reply.and_then(|(reply, trust)| Ok((parse::<Answer>(reply)?, trust)))
+            {
                 Ok((answer, _)) if answer.instance == self.instance => continue,
                 Ok((mut answer, trust)) => {
                     let orders = take_orders(&mut answer, trust);
-                    (answer.backends.map(Arc::new).ok_or("it cannot reach its HAProxy".into()), orders)
+                    (answer.backends.map(Arc::new).ok_or("it cannot reach its HAProxy".into()), orders, answer.is_ready)
                 }
-                Err(fault) => (Err(fault), PeerOrders::Unknown),
+                Err(fault) => (Err(fault), PeerOrders::Unknown, false),
             };
             let given_up = self.note(&name, answer.as_ref().err(), before.remove(&name));
-            peers.push(PeerView { name, answer, orders, asked_at, given_up });
+            peers.push(PeerView { name, answer, orders, is_ready, asked_at, given_up });
         }
         Fleet { asked: true, peers }
     }

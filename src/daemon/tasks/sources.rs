@@ -5,18 +5,22 @@ use std::io;
 use std::sync::Arc;
 
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, broadcast, watch};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::feedback;
 use crate::config::BackendConfig;
-use crate::engine::{Engine, Snapshot};
-use crate::model::{Address, BackendName, Time};
-use crate::source::{Feed, FileEvents, Mailbox, Proven, SourceConfig};
+use crate::engine::{Engine, Event, Snapshot};
+use crate::model::{BackendName, Time};
+use crate::source::{Feed, FileEvents, Incident, Mailbox, Placeholders, SourceConfig, Standings};
+
+/// A source that falls further behind misses the oldest.
+const UNREAD_INCIDENTS: usize = 256;
 
 struct Running {
     config: Arc<BackendConfig>,
     backends: watch::Sender<BTreeSet<BackendName>>,
-    proven: watch::Sender<Proven>,
+    standings: watch::Sender<Standings>,
     mailbox: Arc<Mailbox>,
     _task: AbortOnDropHandle<()>,
 }
@@ -27,6 +31,7 @@ pub struct Sources {
     /// Rings when any source has news.
     pub bell: Arc<Notify>,
     file_events: FileEvents,
+    incidents: broadcast::Sender<Incident>,
     revision: Option<u64>,
 }
 
@@ -38,6 +43,7 @@ impl Sources {
             running: Vec::new(),
             bell: Arc::default(),
             file_events: FileEvents::default(),
+            incidents: broadcast::Sender::new(UNREAD_INCIDENTS),
             revision: None,
         })
     }
@@ -58,17 +64,19 @@ impl Sources {
             let (Some(source), Some(runtime)) = (&table.source, &self.runtime) else { continue };
             let names = covered.remove(&identity(table)).unwrap_or_default();
             let running = before.remove(&identity(table)).unwrap_or_else(|| {
-                let (backends, proven) = (watch::Sender::new(names.clone()), watch::Sender::default());
+                let (backends, standings) = (watch::Sender::new(names.clone()), watch::Sender::default());
                 let mailbox = Arc::new(Mailbox::ringing(self.bell.clone()));
                 let feed = Feed {
                     config_dir: engine.config.dir.clone(),
                     backends: backends.subscribe(),
-                    proven: proven.subscribe(),
+                    standings: standings.subscribe(),
+                    incidents: self.incidents.clone(),
+                    placeholders: Placeholders::of_table(&table.pattern.to_string()),
                     mailbox: mailbox.clone(),
                     file_events: self.file_events.clone(),
                 };
                 let task = AbortOnDropHandle::new(runtime.spawn(source.clone().run(feed)));
-                Running { config: table.clone(), backends, proven, mailbox, _task: task }
+                Running { config: table.clone(), backends, standings, mailbox, _task: task }
             });
             running.backends.send_if_modified(|known| std::mem::replace(known, names) != *known);
             self.running.push(running);
@@ -85,29 +93,32 @@ impl Sources {
         }
     }
 
-    /// Tells the sources with readiness gates what is proven on every replica. Returns whether a peer is awaited.
-    pub fn tell_proven(&self, snapshot: &Snapshot, now: Time) -> bool {
+    /// Tells the sources that act on it how the servers are doing on every replica. Returns whether a peer is awaited.
+    pub fn tell_standings(&self, snapshot: &Snapshot, now: Time) -> bool {
         let mut awaited = false;
-        let has_gate =
-            |running: &&Running| running.config.source.as_ref().is_some_and(SourceConfig::has_readiness_gate);
-        for running in self.running.iter().filter(has_gate) {
-            let mut proven = Proven::new();
+        let is_told = |running: &&Running| running.config.source.as_ref().is_some_and(SourceConfig::needs_standings);
+        for running in self.running.iter().filter(is_told) {
+            let mut standings = Standings::new();
             for name in running.backends.borrow().iter().filter(|_| snapshot.is_connected() && snapshot.fleet.asked) {
-                let Some(report) = snapshot.backends.get(name).and_then(|view| view.report.as_ref()) else { continue };
-                let peers = snapshot.fleet.on(name, now);
-                let everywhere = |address: &Address| {
-                    let all = peers.iter().all(|peer| {
-                        peer.backend.and_then(|backend| backend.get(*address)).is_some_and(|there| there.proven)
-                    });
-                    awaited |= !all;
-                    all
-                };
-                let here = report.servers.iter().filter(|server| server.proven).filter_map(|server| server.address);
-                proven.insert(name.clone(), here.filter(everywhere).collect());
+                let Some(view) = snapshot.backends.get(name) else { continue };
+                let Some(report) = &view.report else { continue };
+                let (standing, awaits_peer) = feedback::standing(view, report, &snapshot.fleet.on(name, now));
+                awaited |= awaits_peer;
+                standings.insert(name.clone(), standing);
             }
-            running.proven.send_if_modified(|known| std::mem::replace(known, proven) != *known);
+            running.standings.send_if_modified(|known| std::mem::replace(known, standings) != *known);
         }
         awaited
+    }
+
+    /// Passes an event on to its backend's source, if that listens.
+    pub fn tell(&self, event: &Event) {
+        let Event::Backend(backend, event) = event else { return };
+        if self.incidents.receiver_count() > 0
+            && let Some(incident) = feedback::incident(backend, event)
+        {
+            let _ = self.incidents.send(incident);
+        }
     }
 }
 

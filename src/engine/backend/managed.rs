@@ -11,9 +11,9 @@ use crate::engine::saved::format::{Overall, SavedBackend, SourceAnswer};
 use crate::engine::saved::store::Current;
 use crate::engine::view::{BackendView, Fleet, SourceView};
 use crate::haproxy::ServerPath;
-use crate::model::{Address, Backend, BackendName, Listing, Origin, Peers, Time};
+use crate::model::{Address, Backend, BackendName, Label, Listing, Origin, Peers, Policy, Strategy, Time};
 use crate::plan::{self, Arrival, EarlyDrains, Facts, Memory, Motion, Plan, Report, ServerReport, Wanted};
-use crate::source::{Answer, News, SourceConfig};
+use crate::source::{Answer, News, SourceConfig, SourceError};
 
 /// How much of `show stat` a look reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +28,9 @@ pub enum Depth {
 pub struct ManagedBackend {
     pub name: BackendName,
     pub config: Arc<BackendConfig>,
+    /// That of `config`, as the source's answer changes it.
+    pub policy: Policy,
+    bad_annotations: Vec<Label>,
     pub memory: Memory,
     pub answer: Option<SourceAnswer>,
     /// The source says that this backend is none of its business.
@@ -35,7 +38,7 @@ pub struct ManagedBackend {
     pub missing: bool,
     /// If it is missing, the backend that may have been meant.
     pub nearest: Option<BackendName>,
-    source_error: Option<String>,
+    pub(super) source_error: Option<SourceError>,
     answered_at: Option<Time>,
     /// When the source's latest change came, until HAProxy has been told.
     pub changed_at: Option<Instant>,
@@ -70,7 +73,9 @@ pub struct ManagedBackend {
 
 impl ManagedBackend {
     pub fn new(name: BackendName, config: Arc<BackendConfig>, saved: SavedBackend) -> Self {
-        Self {
+        let mut backend = Self {
+            policy: config.policy.clone(),
+            bad_annotations: Vec::new(),
             answer: saved.answer.filter(|(source, _)| *source == config.source_key && config.source.is_some()),
             memory: Memory::restore(saved.state, saved.records),
             name,
@@ -100,7 +105,9 @@ impl ManagedBackend {
             meets_orders: false,
             motion: Motion::Rest,
             counted_at: None,
-        }
+        };
+        backend.review_policy();
+        backend
     }
 
     pub fn reconfigure(&mut self, config: &Arc<BackendConfig>) {
@@ -111,6 +118,17 @@ impl ManagedBackend {
             self.source_error = None;
         }
         self.config = config.clone();
+        self.review_policy();
+    }
+
+    fn review_policy(&mut self) {
+        let hints = self.listing().map(|listing| listing.hints.clone()).unwrap_or_default();
+        let (policy, bad_annotations) = self.config.annotated(&hints.annotations);
+        let policy = if hints.has_ended { policy.at_the_end() } else { policy };
+        if policy != self.policy {
+            (self.settled_reading, self.depth) = (None, Depth::All);
+        }
+        (self.policy, self.bad_annotations) = (policy, bad_annotations);
     }
 
     /// All that is saved of it.
@@ -131,12 +149,17 @@ impl ManagedBackend {
         if news.confirmed || news.answer.is_some() {
             self.answered_at = Some(now);
         }
-        let error = news.error.as_ref().map(ToString::to_string);
-        if error != self.source_error {
+        if news.error != self.source_error {
             let has_earlier_answer = self.answer.is_some();
-            let failed = error.clone().map(|error| BackendEvent::SourceFailed { error, has_earlier_answer });
+            let failed = news
+                .error
+                .as_ref()
+                .map(|error| BackendEvent::SourceFailed { error: error.to_string(), has_earlier_answer });
             events.push_for(&self.name, failed.unwrap_or(BackendEvent::SourceRecovered));
-            self.source_error = error;
+            self.source_error = news.error;
+            if !self.filled {
+                self.due_at = self.due_at.min(now);
+            }
         }
         match news.answer {
             Some((Answer::Listed(listing), at)) if self.listing().is_none_or(|known| **known != listing) => {
@@ -147,6 +170,7 @@ impl ManagedBackend {
                 if self.depth != Depth::All {
                     self.depth = Depth::Quick;
                 }
+                self.review_policy();
             }
             Some((Answer::Foreign, _)) => {
                 self.answer = None;
@@ -215,7 +239,7 @@ impl ManagedBackend {
             None => Wanted::Declared,
         };
         let (generation, orders) = (overall.generation, overall.orders.for_servers_of(&self.name));
-        let (policy, probed) = (&self.config.policy, &self.probed);
+        let (policy, probed) = (&self.policy, &self.probed);
         decide(&Facts { now, generation, policy, backend, wanted, probed, peers, orders, arrival })
     }
 
@@ -223,6 +247,8 @@ impl ManagedBackend {
         let listed = self
             .listing()
             .and_then(|listing| Some(Notice::Listed { text: listing.warning.clone()?, topic: listing.warning_topic }));
+        let hazard = self.listing().filter(|_| self.policy.strategy == Strategy::Canary);
+        let hazard = hazard.and_then(|listing| listing.rollback_hazard.clone());
         let found = [
             self.missing.then(|| Notice::Missing { nearest: self.nearest.clone() }),
             (self.foreign && !self.is_hidden()).then_some(Notice::Foreign),
@@ -233,17 +259,20 @@ impl ManagedBackend {
                 .and_then(SourceConfig::cure_for_disabled_server)
                 .map(Notice::Overruled),
             listed,
+            hazard.map(|text| Notice::Listed { text, topic: None }),
             (self.source_error.is_some() && self.answer.is_none() && self.is_active()).then_some(Notice::NoAnswer),
             self.old_workers_lost.clone().map(|why| Notice::OldWorkersLost { why }),
         ];
         let planned = self.report.iter().flat_map(|report| &report.warnings).cloned().map(Notice::Planned);
-        found.into_iter().flatten().chain(planned).collect()
+        let annotations = self.bad_annotations.iter().cloned().map(Notice::BadAnnotation);
+        found.into_iter().flatten().chain(annotations).chain(planned).collect()
     }
 
     pub fn view(&self) -> BackendView {
         let source = self.config.source.as_ref().map(|source| SourceView {
             kind: source.kind(),
-            error: self.source_error.clone(),
+            error: self.source_error.as_ref().map(ToString::to_string),
+            knows_no_service: self.source_error.as_ref().is_some_and(SourceError::is_absence),
             answered_at: self.answered_at,
         });
         BackendView {

@@ -4,5 +4,6 @@ mod changes;
 pub mod managed;
 mod meter;
 pub mod notice;
+mod readiness;
 pub mod schedule;
 pub mod set;

@@ -19,6 +19,7 @@ pub enum Notice {
         text: Label,
         topic: Option<&'static str>,
     },
+    BadAnnotation(Label),
     OldWorkersLost {
         why: String,
     },
@@ -31,7 +32,11 @@ impl Notice {
         match self {
             Self::NoAnswer | Self::OldWorkersLost { .. } => true,
             Self::Planned(warning) => warning.blocks(),
-            Self::Missing { .. } | Self::Foreign | Self::Overruled(_) | Self::Listed { .. } => false,
+            Self::Missing { .. }
+            | Self::Foreign
+            | Self::Overruled(_)
+            | Self::Listed { .. }
+            | Self::BadAnnotation(_) => false,
         }
     }
 
@@ -65,7 +70,7 @@ impl fmt::Display for Notice {
                 f.write_str("no server comes or goes until its source first answers; see the source's error")
             }
             Self::Overruled(cure) => f.write_str(cure),
-            Self::Listed { text, .. } => text.fmt(f),
+            Self::Listed { text, .. } | Self::BadAnnotation(text) => text.fmt(f),
             Self::OldWorkersLost { why } => {
                 write!(f, "no drain ends before drain_timeout, since old workers cannot be asked: {why}")
             }

@@ -16,7 +16,7 @@ const LONGEST_REST: Duration = Duration::from_secs(5);
 impl ManagedBackend {
     pub fn suits_early_drains(&self, servers_per_spot_check: usize) -> bool {
         // In a rollout a drain also depends on counters, and on which version each usable server is of.
-        self.size >= servers_per_spot_check && self.config.policy.strategy == Strategy::Rolling
+        self.size >= servers_per_spot_check && self.policy.strategy == Strategy::Rolling
     }
 
     /// Its source's change is waiting, and it has a reading that is no older than it would be at rest.

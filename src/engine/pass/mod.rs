@@ -104,10 +104,7 @@ impl Engine {
         managed.settled_reading =
             (!acts && managed.suits_early_drains(self.config.servers_per_spot_check)).then_some(backend);
         let report = &plan.report;
-        // A backend that is serving when the agent starts has had its first fill before.
-        let found_serving = managed.report.is_none()
-            && report.servers.iter().any(|server| server.up && server.phase.takes_new_clients());
-        managed.filled |= report.filled || (found_serving && (!report.answered || report.capacity.is_met()));
+        managed.filled = managed.filled || managed.has_first_fill(report, &self.fleet, now);
         let look_is_owed = managed.asked_ticket > managed.looked_ticket;
         let unmeasured = managed.depth == Depth::Quick && (!report.watch.is_empty() || look_is_owed);
         let is_awaited = look_is_owed && !unmeasured;

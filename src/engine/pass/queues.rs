@@ -66,7 +66,7 @@ impl Engine {
     fn wake(&self, row: &StatRow) -> Vec<Command> {
         let Some(server) = row.server.clone().filter(|_| row.takes_new_clients) else { return Vec::new() };
         let target = ServerPath { backend: row.backend.clone(), server };
-        let ignore = self.backends.get(&row.backend).map_or(&[][..], |managed| &managed.config.policy.ignore);
+        let ignore = self.backends.get(&row.backend).map_or(&[][..], |managed| &managed.policy.ignore);
         if ignore.iter().any(|glob| glob.matches(target.server.as_str())) || self.catalog.shares_name(&target) {
             return Vec::new();
         }

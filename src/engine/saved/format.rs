@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Address, BackendName, Boot, Endpoint, Listing, OrderBook, Probe, SystemClock, Time};
+use crate::model::{Address, BackendName, Boot, Endpoint, Hints, Listing, OrderBook, Probe, SystemClock, Time};
 use crate::plan::{BackendState, Record, RecordId};
 
 pub const FORMAT: u32 = 1;
@@ -90,6 +90,8 @@ pub struct AnswerDifference {
     pub wanted: Option<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub probe: Option<Probe>,
+    #[serde(default, skip_serializing_if = "Hints::is_blank")]
+    pub hints: Hints,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -188,7 +190,7 @@ impl Parts {
         // An answer that may not be the last one would undo what the last one did.
         let answer = self.answer.filter(|_| whole).map(|answer| {
             let mut listing = Listing::new(self.endpoints.into_values());
-            (listing.wanted, listing.probe) = (answer.wanted, answer.probe);
+            (listing.wanted, listing.probe, listing.hints) = (answer.wanted, answer.probe, answer.hints);
             (answer.source, Arc::new(listing))
         });
         SavedBackend { state: self.state, records, answer }

@@ -188,7 +188,8 @@ fn answer_difference(before: Option<&SourceAnswer>, (source, listing): &SourceAn
         None => changes(&[], endpoints, |endpoint| endpoint.address),
     };
     let listed = changed.into_iter().filter_map(|index| endpoints.get(index).cloned()).collect();
-    AnswerDifference { source: *source, listed, unlisted, wanted: listing.wanted, probe: listing.probe.clone() }
+    let (wanted, probe, hints) = (listing.wanted, listing.probe.clone(), listing.hints.clone());
+    AnswerDifference { source: *source, listed, unlisted, wanted, probe, hints }
 }
 
 /// The indexes of the entries of `new` that `old` lacks or has otherwise, and the keys that only `old` has. Both are

@@ -20,6 +20,8 @@ pub struct PeerView {
     pub name: Label,
     pub answer: Result<Arc<BTreeMap<BackendName, PeerBackend>>, String>,
     pub orders: PeerOrders,
+    /// Its own first fill is over. The first release does not tell.
+    pub is_ready: bool,
     pub asked_at: Time,
     /// It has been silent for longer than `peer_timeout`.
     pub given_up: bool,
@@ -74,6 +76,12 @@ impl Fleet {
     /// The peers that have a say.
     pub fn counted(&self) -> impl Iterator<Item = &PeerView> {
         self.peers.iter().filter(|peer| !peer.given_up)
+    }
+
+    /// What those peers say of a backend that are ready and can be asked.
+    pub fn ready_on(&self, backend: &BackendName, now: Time) -> Vec<&PeerBackend> {
+        let peers = self.counted().zip(self.on(backend, now));
+        peers.filter(|(view, _)| view.is_ready).filter_map(|(_, peer)| peer.backend).collect()
     }
 
     pub fn on(&self, backend: &BackendName, now: Time) -> Vec<Peer<'_>> {

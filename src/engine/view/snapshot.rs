@@ -81,6 +81,8 @@ pub struct BackendView {
 pub struct SourceView {
     pub kind: &'static str,
     pub error: Option<String>,
+    /// The error is that the service does not exist.
+    pub knows_no_service: bool,
     /// When it last answered in this run.
     pub answered_at: Option<Time>,
 }

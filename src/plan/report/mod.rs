@@ -31,8 +31,9 @@ pub struct Report {
     pub free_slots: Vec<ServerName>,
     pub warnings: Vec<Warning>,
     pub rollout: Option<RolloutReport>,
-    /// Every server that should be in HAProxy is there, and has been checked.
-    pub filled: bool,
+    /// Every server that should be in HAProxy is there, and has been checked, unless it is still joining.
+    pub settled: bool,
+    has_joining: bool,
     /// The checks that the agent has to run itself.
     pub probes: BTreeMap<Address, Probe>,
     /// The ids of the servers whose rows of `show stat` the next pass needs.
@@ -61,7 +62,8 @@ impl Report {
             free_slots: roster.free_slots.iter().map(|slot| slot.name.clone()).collect(),
             warnings: warnings::of(facts, roster),
             rollout: RolloutReport::of(state, members, facts),
-            filled: facts.has_answer() && !awaits_peers,
+            settled: facts.has_answer() && !awaits_peers,
+            has_joining: false,
             probes: BTreeMap::new(),
             watch: Vec::new(),
             pace: if is_in_trial || awaits_peers { Pace::Watch } else { Pace::Rest },
@@ -92,7 +94,8 @@ impl Report {
             self.servers.push(shown);
         }
         let awaits_check = member.phase() == Phase::Draining && !member.record.is_proven();
-        self.filled &= member.record.is_settled() && member.phase() != Phase::Joining && !awaits_check;
+        self.settled &= member.record.is_settled() && !awaits_check;
+        self.has_joining |= member.phase() == Phase::Joining;
         self.pace = self.pace.min(pace::of(member, facts));
         self.motion = self.motion.max(pace::motion(member, facts));
         self.wake_at = self.wake_at.min(pace::wake_at(member, facts));
@@ -103,6 +106,10 @@ impl Report {
         if let Some((address, probe)) = server.address.zip(checks::probe_for(member, facts)) {
             self.probes.insert(address, probe.clone());
         }
+    }
+
+    pub fn is_filled(&self) -> bool {
+        self.settled && !self.has_joining
     }
 
     pub fn server(&self, record: RecordId) -> Option<&ServerReport> {

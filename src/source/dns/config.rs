@@ -5,6 +5,7 @@ use serde::Deserialize;
 use super::nameservers::Nameserver;
 use crate::model::printable;
 use crate::source::shared::hosts::is_host_name;
+use crate::source::shared::placeholders;
 use crate::source::{Interval, Text};
 use crate::syntax::Span;
 
@@ -48,7 +49,7 @@ impl TryFrom<Keys> for DnsConfig {
             (Some(_), None, Some(_)) => return Err("SRV records carry their own ports; remove `port`".into()),
             _ => return Err("give either `srv`, or `host` and `port`".into()),
         };
-        dns_name(&name.replace("{backend}", "backend"))?;
+        dns_name(&placeholders::example(name))?;
         Ok(Self(keys))
     }
 }

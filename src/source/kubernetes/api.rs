@@ -30,6 +30,8 @@ pub enum Fault {
         code: u16,
         message: String,
     },
+    /// The API server itself says that it has no object of this name. A bare 404 may come from anything before it.
+    NoSuchObject,
     /// The request named a uid, and the object of that name has another by now.
     Replaced,
     Untrusted(String),
@@ -63,6 +65,7 @@ impl Api {
         timeout(TIMEOUT, body.take(LONGEST_REFUSAL).read_to_end(&mut text)).await.map_err(|_| Fault::Silent)??;
         let message = match serde_json::from_slice::<Status>(&text) {
             Ok(refusal) if is_about_uid(&refusal) => return Err(Fault::Replaced),
+            Ok(refusal) if is_about_a_missing_object(&refusal) => return Err(Fault::NoSuchObject),
             Ok(refusal) => refusal.message,
             Err(_) => String::from_utf8_lossy(&text).trim().chars().take(300).collect(),
         };
@@ -103,6 +106,7 @@ impl Api {
             }
             Fault::Refused { code: 403, message } => format!("denies permission: {message}; grant {permission}"),
             Fault::Refused { code, message } => format!("answered {code} ({message}); check that server's health"),
+            Fault::NoSuchObject => "has no such object; check `namespace`".into(),
             Fault::Replaced => "has another object of that name by now".into(),
             Fault::Untrusted(cause) => {
                 format!("is not trusted: {cause}; check the cluster's certificate authority and `tls-server-name`")
@@ -113,6 +117,10 @@ impl Api {
         };
         SourceError::new(format!("the Kubernetes API at {} {what}", self.server))
     }
+}
+
+fn is_about_a_missing_object(refusal: &Status) -> bool {
+    refusal.reason == "NotFound" && refusal.details.as_ref().is_some_and(|details| !details.name.is_empty())
 }
 
 fn is_about_uid(refusal: &Status) -> bool {

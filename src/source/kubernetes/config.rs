@@ -9,20 +9,20 @@ use serde::{Deserialize, Deserializer, de};
 use url::Url;
 
 use crate::model::{BackendName, printable};
-
-const BACKEND: &str = "{backend}";
+use crate::source::shared::placeholders::{self, Placeholders};
 
 /// The pods of a Kubernetes Service, read from its EndpointSlices.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct KubernetesConfig {
-    /// The Service's name. `{backend}` stands for the backend's name, and is the default.
+    /// The Service's name. `{backend}` stands for the backend's name, and is the default. `{1}`, `{2}` and so on stand
+    /// for what the `*`s of the table's glob match.
     #[serde(default)]
     #[schemars(with = "Option<String>")]
     pub(super) service: ServiceName,
-    /// The Service's namespace. Default: that of the kubeconfig's context, or the agent's own in a pod.
+    /// The Service's namespace, with the same placeholders. Default: that of the kubeconfig's context, or the agent's own in a pod.
     #[schemars(with = "Option<String>")]
-    pub(super) namespace: Option<Namespace>,
+    pub(super) namespace: Option<NamespaceName>,
     /// The name of one of the Service's ports, or the number that its pods listen on (`targetPort`).
     /// Default: the Service's only TCP port.
     pub(super) port: Option<Port>,
@@ -36,6 +36,13 @@ pub struct KubernetesConfig {
     /// Needs `list` and `watch` on `pods`.
     #[schemars(with = "Option<String>")]
     pub(super) version_label: Option<QualifiedName>,
+    /// Let a Service's annotations, such as `drainward/session-idle`, set its backend's policy.
+    /// Needs `list` and `watch` on `services`. Default: false
+    #[serde(default)]
+    pub(super) annotations: bool,
+    /// Write Events on the Service and its pods. Needs `create` on `events`. Default: false
+    #[serde(default)]
+    pub(super) events: bool,
     /// The kubeconfig file. Default: `$KUBECONFIG`, else the pod's service account, else `~/.kube/config`.
     pub(super) kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context. Default: its current one.
@@ -80,24 +87,34 @@ fn not_a(what: &str, text: &str) -> String {
     format!("`{}` is not the name of a {what}, which has up to 63 lower-case letters, digits and `-`", printable(text))
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
-pub(super) struct ServiceName(String);
+/// A name that may hold placeholders.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct NameTemplate(String);
 
-impl ServiceName {
-    pub fn of(&self, backend: &BackendName) -> String {
-        self.0.replace(BACKEND, backend.as_str())
+impl NameTemplate {
+    fn new(text: String, what: &str) -> Result<Self, String> {
+        if is_dns_label(&placeholders::example(&text)) { Ok(Self(text)) } else { Err(not_a(what, &text)) }
     }
 
+    pub fn of(&self, backend: &BackendName, placeholders: &Placeholders) -> String {
+        placeholders.fill(&self.0, backend)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct ServiceName(pub NameTemplate);
+
+impl ServiceName {
     /// The name, if it is the same for every backend.
     pub fn fixed(&self) -> Option<&str> {
-        (!self.0.contains(BACKEND)).then_some(&self.0)
+        Some(self.0.0.as_str()).filter(|name| is_dns_label(name))
     }
 }
 
 impl Default for ServiceName {
     fn default() -> Self {
-        Self(BACKEND.into())
+        Self(NameTemplate("{backend}".into()))
     }
 }
 
@@ -105,12 +122,23 @@ impl TryFrom<String> for ServiceName {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        if is_dns_label(&text.replace(BACKEND, "x")) { Ok(Self(text)) } else { Err(not_a("Service", &text)) }
+        NameTemplate::new(text, "Service").map(Self)
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
+pub(super) struct NamespaceName(pub NameTemplate);
+
+impl TryFrom<String> for NamespaceName {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        NameTemplate::new(text, "namespace").map(Self)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Namespace(String);
 
 impl TryFrom<String> for Namespace {

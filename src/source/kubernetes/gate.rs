@@ -5,10 +5,10 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::api::{Patch, PatchParams, PostParams};
+use kube::api::{Patch, PatchParams};
 use kube::core::Request;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -17,9 +17,11 @@ use super::api::{Api, Fault};
 use super::config::{Namespace, QualifiedName};
 use super::connect::Connector;
 use super::objects::Uid;
+use super::permission::Permission;
 use crate::model::Label;
 use crate::source::{Backoff, SourceError};
 
+const PATCH_STATUS: Permission = Permission { verb: "patch", group: "", resource: "pods/status" };
 /// With no gate to open, how often to ask whether a trouble is over.
 const RECHECK: Duration = Duration::from_secs(30);
 
@@ -33,15 +35,10 @@ pub struct Gatekeeper<'a> {
 }
 
 impl Gatekeeper<'_> {
-    /// Finds a missing permission before a deploy does. Asking changes nothing, and any account may ask.
+    /// Finds a missing permission before a deploy does.
     pub async fn check_permission(&self) {
         let Ok((api, _)) = self.connector.connect().await else { return };
-        let review = json!({"spec": {"resourceAttributes": {
-            "namespace": self.namespace.to_string(), "verb": "patch", "resource": "pods", "subresource": "status",
-        }}});
-        let request = Request::new("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews");
-        let answer = api.fetch::<Value>(request.create(&PostParams::default(), review.to_string().into())).await;
-        if let Some(allowed) = answer.ok().and_then(|answer| answer["status"]["allowed"].as_bool()) {
+        if let Ok(allowed) = PATCH_STATUS.is_granted(&api, self.namespace).await {
             let missing = || SourceError::new(format!("permission is missing; grant {}", self.permission()));
             self.set_trouble((!allowed).then(missing));
         }
@@ -85,7 +82,7 @@ impl Gatekeeper<'_> {
             match self.open(api, &uid, &pod).await {
                 Ok(()) => tracing::info!(%pod, gate = self.gate.as_str(), "opened a readiness gate"),
                 // The pod has gone, or another has taken its name.
-                Err(Fault::Refused { code: 404, .. } | Fault::Replaced) => {}
+                Err(Fault::Refused { code: 404, .. } | Fault::NoSuchObject | Fault::Replaced) => {}
                 // An admission rule may refuse one pod and not the next.
                 Err(fault @ Fault::Refused { .. }) => {
                     trouble = Some(api.explain(fault, &self.permission()));
@@ -115,7 +112,7 @@ impl Gatekeeper<'_> {
     }
 
     fn permission(&self) -> String {
-        format!("`patch` on `pods/status` in namespace `{}`", self.namespace)
+        PATCH_STATUS.describe(self.namespace)
     }
 
     fn set_trouble(&self, error: Option<SourceError>) {

@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::config::{IpFamily, KubernetesConfig, Port};
 use super::objects::Uid;
-use super::pod::{Gate, PodFacts};
+use super::pod::{Gate, PodFacts, READY_WHEN};
 use super::slice::{Member, Slice, TcpPort};
-use crate::model::{Address, Endpoint, EndpointState, Listing};
+use crate::model::{Address, Endpoint, EndpointState, Label, Listing};
 use crate::source::shared::limits::{MOST_ENDPOINTS, too_many_endpoints};
+
+/// The labels whose value changes with every edit of a workload's pod template.
+const REVISION_LABELS: [&str; 2] = ["pod-template-hash", "controller-revision-hash"];
 
 /// The slices of one Service in one IP family, so that a dual-stack pod is one server.
 pub struct Service<'a> {
@@ -35,6 +38,10 @@ impl<'a> Service<'a> {
     /// The controller creates slices before it changes or deletes any, so a lone one never shows half of a change.
     pub fn is_one_slice(&self) -> bool {
         self.slices.len() == 1
+    }
+
+    pub fn uid(&self) -> Option<&'a Uid> {
+        self.slices.iter().find_map(|slice| slice.service_uid.as_ref())
     }
 
     /// Each member with the address that it has on the configured port, or none if that port is wrong altogether.
@@ -77,7 +84,25 @@ impl<'a> Service<'a> {
         } else {
             None
         };
+        let staying = self.members().filter(|(member, _)| member.state != EndpointState::Terminating);
+        let staying: Vec<&PodFacts> = staying.filter_map(|(member, _)| pods.by_uid.get(member.pod.as_ref()?)).collect();
+        listing.hints.awaits_verdict = only_version_at_the_gate(&staying);
+        listing.rollback_hazard = self.rollback_hazard(&staying);
         Ok(listing)
+    }
+
+    /// Where one workload replaces its own pods, a new pod that is Ready ends an old one, whatever the canary shows.
+    fn rollback_hazard(&self, pods: &[&PodFacts]) -> Option<Label> {
+        let label = self.config.version_label.as_ref()?;
+        let exposed = pods.iter().filter(|pod| !pod.is_ready_when_live).find_map(|pod| pod.workload.as_ref())?;
+        let own = pods.iter().filter(|pod| pod.workload.as_ref() == Some(exposed));
+        let is_rolling = own.map(|pod| &pod.version).collect::<BTreeSet<_>>().len() > 1;
+        (is_rolling || REVISION_LABELS.contains(&label.as_str())).then(|| {
+            Label::from(format!(
+                "{exposed} deletes its old pods while a canary is on trial, so a rollback finds none left; set \
+                 `readiness_gate`, and give its pods that gate and the annotation `{READY_WHEN}: live`"
+            ))
+        })
     }
 
     fn endpoint(&self, member: &Member, address: Address, pods: Pods<'_>, previous: Option<&Listing>) -> Endpoint {
@@ -133,4 +158,11 @@ impl<'a> Service<'a> {
             ),
         })
     }
+}
+
+fn only_version_at_the_gate(pods: &[&PodFacts]) -> Option<Label> {
+    let waiting = pods.iter().filter(|pod| pod.is_ready_when_live && pod.gate == Gate::Shut);
+    let mut versions = waiting.filter_map(|pod| pod.version.as_ref());
+    let first = versions.next()?;
+    versions.all(|version| version == first).then(|| first.clone())
 }

@@ -38,6 +38,11 @@ impl<T: PartialEq> Mirror<T> {
         self.error.as_ref()
     }
 
+    /// Empties `updates`, and returns whether any of them changes something.
+    pub fn apply_all(&mut self, updates: &mut Vec<Update<T>>) -> bool {
+        updates.drain(..).fold(false, |changed, update| self.apply(update) | changed)
+    }
+
     /// Returns false for an update that changes nothing, as most of a pod's do.
     pub fn apply(&mut self, update: Update<T>) -> bool {
         match (update, &mut self.items) {

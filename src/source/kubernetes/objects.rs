@@ -14,14 +14,36 @@ pub type Uid = Box<str>;
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
+    pub name: String,
     pub uid: Uid,
     pub resource_version: String,
     #[serde(deserialize_with = "null_as_empty")]
     pub labels: BTreeMap<String, String>,
+    #[serde(deserialize_with = "null_as_empty")]
+    pub annotations: BTreeMap<String, String>,
+    #[serde(deserialize_with = "null_as_empty")]
+    owner_references: Vec<Owner>,
     pub deletion_timestamp: Option<IgnoredAny>,
     /// Of a list: where its next page starts.
     #[serde(rename = "continue")]
     pub next_page: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Owner {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: Uid,
+    controller: bool,
+}
+
+impl Metadata {
+    /// The owner that manages this object.
+    pub fn controller(&self) -> Option<&Owner> {
+        self.owner_references.iter().find(|owner| owner.controller)
+    }
 }
 
 /// A kind of object that can be listed and watched in a namespace.

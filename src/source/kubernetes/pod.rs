@@ -9,11 +9,19 @@ use crate::model::Label;
 
 /// Gates under this prefix belong to fleets of HAProxies. If each waited for the others, none would ever open.
 const FLEET_GATES: &str = "drainward/";
+/// With the value `live`, the gate stays shut until the pod's version has won its trial.
+pub const READY_WHEN: &str = "drainward/ready-when";
+/// A field selector.
+pub const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodFacts {
     pub version: Option<Label>,
     pub gate: Gate,
+    /// It has the gate, and asks for that to stay shut until its version is live.
+    pub is_ready_when_live: bool,
+    /// The Deployment or StatefulSet that replaces it when its template changes.
+    pub workload: Option<Label>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,18 +86,35 @@ impl Object for Pod {
 impl Pod {
     pub fn facts(&self, config: &KubernetesConfig) -> PodFacts {
         let version = config.version_label.as_ref().and_then(|key| self.metadata.labels.get(key.as_str()));
+        let has_gate =
+            config.readiness_gate.as_ref().is_some_and(|ours| self.gates().any(|gate| gate == ours.as_str()));
         PodFacts {
+            is_ready_when_live: has_gate
+                && self.metadata.annotations.get(READY_WHEN).is_some_and(|it| it.trim() == "live"),
+            workload: self.workload().map(Label::from),
             version: version.filter(|value| !value.is_empty()).map(|value| value.as_str().into()),
             gate: config.readiness_gate.as_ref().map_or(Gate::Moot, |gate| self.at_gate(gate.as_str())),
         }
     }
 
+    fn workload(&self) -> Option<&str> {
+        let owner = self.metadata.controller()?;
+        match owner.kind.as_str() {
+            "StatefulSet" => Some(&owner.name),
+            "ReplicaSet" => owner.name.strip_suffix(self.metadata.labels.get("pod-template-hash")?)?.strip_suffix('-'),
+            _ => None,
+        }
+    }
+
+    fn gates(&self) -> impl Iterator<Item = &str> {
+        self.spec.readiness_gates.iter().map(|gate| gate.condition_type.as_str())
+    }
+
     fn at_gate(&self, ours: &str) -> Gate {
-        let gates = || self.spec.readiness_gates.iter().map(|gate| gate.condition_type.as_str());
         let otherwise_ready = self.metadata.deletion_timestamp.is_none()
             && self.met("ContainersReady").is_some()
-            && gates().all(|gate| gate == ours || gate.starts_with(FLEET_GATES) || self.met(gate).is_some());
-        if !otherwise_ready || !gates().any(|gate| gate == ours) {
+            && self.gates().all(|gate| gate == ours || gate.starts_with(FLEET_GATES) || self.met(gate).is_some());
+        if !otherwise_ready || !self.gates().any(|gate| gate == ours) {
             return Gate::Moot;
         }
         let Some(opened) = self.met(ours) else { return Gate::Shut };

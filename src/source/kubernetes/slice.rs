@@ -13,6 +13,8 @@ pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slice {
     pub service: String,
+    /// None in a hand-written slice.
+    pub service_uid: Option<Uid>,
     /// None in a slice of host names, a deprecated kind that nothing in Kubernetes routes to.
     pub family: Option<IpFamily>,
     pub ports: Vec<TcpPort>,
@@ -96,6 +98,7 @@ impl From<EndpointSlice> for Slice {
     fn from(mut raw: EndpointSlice) -> Self {
         Self {
             service: raw.metadata.labels.remove(SERVICE_LABEL).unwrap_or_default(),
+            service_uid: raw.metadata.controller().filter(|owner| owner.kind == "Service").map(|it| it.uid.clone()),
             family: match raw.address_type.as_str() {
                 "IPv4" => Some(IpFamily::Ipv4),
                 "IPv6" => Some(IpFamily::Ipv6),

@@ -37,10 +37,10 @@ pub struct Watch<'a> {
 
 #[derive(Deserialize)]
 #[serde(bound = "O: DeserializeOwned")]
-struct Page<O> {
-    metadata: Metadata,
+pub struct Page<O> {
+    pub metadata: Metadata,
     #[serde(deserialize_with = "null_as_empty")]
-    items: Vec<O>,
+    pub items: Vec<O>,
 }
 
 impl Watch<'_> {

@@ -47,7 +47,7 @@ struct Backend {
 
 impl Backend {
     async fn follow(mut self, mut feed: Feed, mut latest: Receiver<Latest>) {
-        let Ok(name) = self.outlet.fill("{backend}").parse::<BackendName>() else { return };
+        let name = self.outlet.backend().clone();
         let mut answered = false;
         loop {
             feed.backends.mark_unchanged();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use crate::model::EndpointState;
+use crate::model::{EndpointState, Label};
 use crate::source::shared::hashicorp::{has_tag, no_such_tag, or_default};
 use crate::source::{Entry, Place};
 
@@ -41,9 +41,28 @@ pub struct Allocation {
     desired_status: String,
     client_status: String,
     job_version: u64,
+    #[serde(default, deserialize_with = "or_default")]
+    deployment_status: DeploymentStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct DeploymentStatus {
+    /// Until the deployment is promoted.
+    canary: bool,
+}
+
+/// The parts of an endpoint's version.
+pub fn job_and_version(version: &Label) -> Option<(&str, u64)> {
+    let (job, number) = version.as_str().rsplit_once('@')?;
+    Some((job, number.parse().ok()?))
 }
 
 impl Allocation {
+    fn version(&self, job: &str) -> Label {
+        format!("{job}@{}", self.job_version).into()
+    }
+
     /// `pending` too, which is what it reads during a task's `shutdown_delay`.
     fn is_alive(&self) -> bool {
         ["running", "pending"].contains(&self.client_status.as_str())
@@ -121,6 +140,16 @@ impl Join {
         }
     }
 
+    /// The versions that run as canaries.
+    pub fn unpromoted(&self) -> Vec<Label> {
+        let of_canary = |instance: &Instance| {
+            let canary =
+                self.allocation(instance).filter(|it| it.deployment_status.canary && it.desired_status == "run");
+            Some(canary?.version(&instance.job.id))
+        };
+        Vec::from_iter(self.instances.values().filter_map(of_canary).collect::<BTreeSet<_>>())
+    }
+
     /// The entries, and a warning. One unusable registration does not void the others.
     pub fn entries(&self) -> (Vec<Entry>, Option<String>) {
         let mut entries = Vec::new();
@@ -129,8 +158,7 @@ impl Join {
         {
             let Registration { allocation, address, port, job, .. } = &instance.registration;
             let name = allocation.get(..SHORT_ID).unwrap_or(allocation);
-            let version =
-                self.allocation(instance).map(|allocation| format!("{job}@{}", allocation.job_version).into());
+            let version = self.allocation(instance).map(|allocation| allocation.version(job));
             match Place::new(address, *port) {
                 Ok(place) => entries.push(Entry { name: Some(name.into()), version, ..Entry::new(place, state) }),
                 Err(why) => warning = Some(format!("the allocation `{name}` is left out: {why}")),

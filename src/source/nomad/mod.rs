@@ -1,30 +1,26 @@
 //! Nomad's own services, joined with their allocations.
 
+mod api;
+mod deployment;
 mod join;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::path::PathBuf;
 
-use futures_util::stream::{self, BoxStream};
-use futures_util::{StreamExt, future};
+use futures_util::future;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 
+use self::api::{Api, NOMAD, Watch, next_of};
+use self::deployment::Rollbacks;
 use self::join::{Allocation, Job, Join, Registration};
-use super::shared::client::{Client, Request, ServerUrl, Tls};
-use super::shared::hashicorp::{self, Access, BlockingQuery, Product, did_you_mean, or_default, variable};
+use super::shared::client::{ServerUrl, Tls};
+use super::shared::follow::if_any;
+use super::shared::hashicorp::{self, Access, did_you_mean, or_default, variable};
 use super::{Feed, Follower, Hosts, SourceError, Text, each_backend};
-use crate::model::Listing;
-
-const NOMAD: Product = Product {
-    prefix: "NOMAD",
-    http_prefix: "NOMAD",
-    default_address: "127.0.0.1:4646",
-    index_header: "x-nomad-index",
-    permission_cure: "give a token with `read-job` in the service's namespace, in `token_file` or NOMAD_TOKEN",
-};
+use crate::model::{Label, Listing};
 
 /// Each job costs a connection that stays open.
 const MOST_JOBS: usize = 500;
@@ -37,6 +33,10 @@ pub struct NomadConfig {
     service: Text,
     /// Only the instances with this tag. With a tag that `canary_tags` lacks, canaries join once they are promoted.
     tag: Option<Text>,
+    /// A canary waits at its last step for Nomad's promotion, and a rollback fails Nomad's deployment.
+    /// Needs `submit-job`. Default: false
+    #[serde(default)]
+    deployments: bool,
     /// Default: NOMAD_NAMESPACE, or `default`.
     namespace: Option<Text>,
     /// Default: NOMAD_REGION, or that of the Nomad agent.
@@ -55,51 +55,42 @@ impl NomadConfig {
         hashicorp::from_flag(value)
     }
 
+    pub fn follows_deployments(&self) -> bool {
+        self.deployments
+    }
+
     pub async fn run(self, feed: Feed) {
         let access = Access { urls: &self.urls, token_file: self.token_file.as_deref(), tls: &self.tls };
         let client = access.client(&NOMAD, &feed);
-        each_backend(feed, |outlet| {
+        each_backend(feed.clone(), |outlet| {
             let setting =
                 |key: &Option<Text>, name| key.as_ref().map(|key| outlet.fill(key)).or_else(|| variable(name));
-            let watcher = client.clone().map(|client| Watcher {
-                api: Api { client, region: setting(&self.region, "NOMAD_REGION") },
-                namespace: setting(&self.namespace, "NOMAD_NAMESPACE").unwrap_or_else(|| "default".into()),
+            let api = client.clone().map(|client| Api { client, region: setting(&self.region, "NOMAD_REGION") });
+            let namespace = setting(&self.namespace, "NOMAD_NAMESPACE").unwrap_or_else(|| "default".into());
+            let rollbacks = api.clone().ok().filter(|_| self.deployments).map(|api| Rollbacks {
+                api,
+                namespace: namespace.clone(),
+                backend: outlet.backend().clone(),
+                standings: feed.standings.clone(),
+                trouble: watch::Sender::default(),
+            });
+            let watcher = api.map(|api| Watcher {
+                api,
+                namespace,
+                deployment_trouble: rollbacks.as_ref().map(|rollbacks| rollbacks.trouble.subscribe()),
                 join: Join::new(outlet.fill(&self.service), self.tag.as_ref().map(|tag| outlet.fill(tag))),
                 hosts: Hosts::default(),
                 watches: None,
             });
-            outlet.follow_merging(watcher)
+            async move {
+                tokio::select! {
+                    () = outlet.follow_merging(watcher) => {}
+                    never = if_any(rollbacks.map(Rollbacks::run)) => match never {},
+                }
+            }
         })
         .await;
     }
-}
-
-/// A blocking query as a stream, so that it stays open while another one answers.
-type Watch<T> = BoxStream<'static, Result<Vec<T>, SourceError>>;
-
-struct Api {
-    client: Client,
-    region: Option<String>,
-}
-
-impl Api {
-    fn query(&self, namespace: &str, path: &[&str]) -> BlockingQuery {
-        let mut request = Request::new(path).query("namespace", namespace);
-        request.query.extend(self.region.clone().map(|region| ("region", region)));
-        BlockingQuery::new(self.client.clone(), &NOMAD, request)
-    }
-
-    fn watch<T: DeserializeOwned + Send + 'static>(&self, namespace: &str, path: &[&str]) -> Watch<T> {
-        let answers = stream::unfold(self.query(namespace, path), |mut query| async {
-            let list = async { query.next().await?.json::<Option<Vec<T>>>().await }.await;
-            Some((list.map(Option::unwrap_or_default), query))
-        });
-        answers.boxed()
-    }
-}
-
-async fn next_of<T>(watch: &mut Watch<T>) -> Result<Vec<T>, SourceError> {
-    watch.next().await.unwrap_or_else(|| Err(SourceError::new("the watch on Nomad ended")))
 }
 
 struct Watches {
@@ -110,6 +101,8 @@ struct Watches {
 struct Watcher {
     api: Api,
     namespace: String,
+    /// Present with `deployments = true`.
+    deployment_trouble: Option<watch::Receiver<Option<Label>>>,
     join: Join,
     hosts: Hosts,
     /// Empty at the start and after an error.
@@ -147,6 +140,10 @@ impl Follower for Watcher {
         }
         let mut listing = self.hosts.resolve(&entries).await?;
         listing.warning = warning.map(Into::into).or(listing.warning);
+        if let Some(trouble) = &mut self.deployment_trouble {
+            listing.warning = trouble.borrow_and_update().clone().or(listing.warning);
+            listing.hints.unpromoted = self.join.unpromoted();
+        }
         self.watches = Some(watches);
         Ok(listing)
     }
@@ -164,6 +161,7 @@ impl Watcher {
         tokio::select! {
             (job, allocations) = of_any_job => self.join.set_allocations(job, allocations?),
             registrations = next_of(&mut watches.registrations) => self.join.set_registrations(registrations?),
+            Ok(()) = if_any(self.deployment_trouble.as_mut().map(watch::Receiver::changed)) => {}
         }
         Ok(watches)
     }

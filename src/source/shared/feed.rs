@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, broadcast, watch};
 
 use super::error::SourceError;
 use super::file_watch::FileEvents;
-use crate::model::{Address, BackendName, Listing};
+use super::placeholders::Placeholders;
+use super::standing::{Incident, Standings};
+use crate::model::{BackendName, Listing};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
@@ -51,9 +53,6 @@ impl Mailbox {
     }
 }
 
-/// For each backend, the addresses that are proven on this HAProxy and on every peer.
-pub type Proven = BTreeMap<BackendName, BTreeSet<Address>>;
-
 /// What a source is given: the backends to follow, and the way to report on them.
 #[derive(Clone, Debug)]
 pub struct Feed {
@@ -61,7 +60,10 @@ pub struct Feed {
     /// The backends that the source's config table covers now. It changes as HAProxy gains and loses them.
     pub backends: watch::Receiver<BTreeSet<BackendName>>,
     /// Stays empty under `plan` and `check`, which change nothing.
-    pub proven: watch::Receiver<Proven>,
+    pub standings: watch::Receiver<Standings>,
+    /// Silent under `plan` and `check`.
+    pub incidents: broadcast::Sender<Incident>,
+    pub placeholders: Placeholders,
     pub mailbox: Arc<Mailbox>,
     pub file_events: FileEvents,
 }

@@ -58,9 +58,13 @@ impl Outlet {
         Self { feed, backend, last: None }
     }
 
-    /// `template` with the backend's name in place of `{backend}`.
+    pub fn backend(&self) -> &BackendName {
+        &self.backend
+    }
+
+    /// `template` with its placeholders filled in for this backend.
     pub fn fill(&self, template: &str) -> String {
-        template.replace("{backend}", self.backend.as_str())
+        self.feed.placeholders.fill(template, &self.backend)
     }
 
     /// Hands over `outcome`; an answer equal to the last one is only confirmed.
@@ -108,6 +112,14 @@ fn answers(follower: impl Follower) -> impl Stream<Item = Result<Listing, Source
         let failed = outcome.is_err();
         Some((outcome, (follower, backoff, failed)))
     })
+}
+
+/// Waits for `future`, or for ever.
+pub async fn if_any<F: Future>(future: Option<F>) -> F::Output {
+    match future {
+        Some(future) => future.await,
+        None => std::future::pending().await,
+    }
 }
 
 /// Pauses that double from 0.1 s to 2.5 s, each stretched at random by up to as much again.

@@ -14,6 +14,8 @@ pub mod hosts;
 pub mod interval;
 pub mod limits;
 pub mod offload;
+pub mod placeholders;
 pub mod sightings;
+pub mod standing;
 pub mod text;
 pub mod weights;

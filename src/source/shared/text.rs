@@ -4,9 +4,10 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::placeholders::{KNOWN, example};
 use crate::model::printable;
 
-/// A name or a path, in which `{backend}` stands for the backend's name.
+/// A name or a path, in which `{backend}` stands for the backend's name, and `{1}` for the first `*` of its glob.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(inline)]
@@ -18,8 +19,8 @@ impl TryFrom<String> for Text {
     fn try_from(text: String) -> Result<Self, String> {
         if text.trim().is_empty() {
             Err("the value is blank; fill it in".into())
-        } else if text.replace("{backend}", "").contains(['{', '}']) {
-            Err(format!("`{}` has an unknown placeholder; the only one is {{backend}}", printable(&text)))
+        } else if example(&text).contains(['{', '}']) {
+            Err(format!("`{}` has an unknown placeholder; {KNOWN}", printable(&text)))
         } else {
             Ok(Self(text))
         }

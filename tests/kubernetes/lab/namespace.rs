@@ -16,6 +16,9 @@ use super::pod::{ADMIN_PORT, PORT};
 pub enum Role {
     Slices,
     Pods,
+    Annotations,
+    Events,
+    Endings,
 }
 
 /// A Kubernetes namespace with pod addresses of its own.
@@ -53,8 +56,8 @@ impl Namespace {
     /// `resource` is such as `pods` or `pods/web-1/status`.
     #[track_caller]
     pub fn call(&self, method: &str, resource: &str, body: Value) -> Value {
-        let group = match resource.split('/').next().unwrap() {
-            "deployments" => "apis/apps",
+        let group = match resource.split(['/', '?']).next().unwrap() {
+            "deployments" | "replicasets" | "statefulsets" => "apis/apps",
             "endpointslices" => "apis/discovery.k8s.io",
             "roles" | "rolebindings" => "apis/rbac.authorization.k8s.io",
             _ => "api",
@@ -93,6 +96,36 @@ impl Namespace {
         until("the Service has a slice", || self.slices_of(name).next().is_some());
     }
 
+    /// The lab runs no garbage collector, so this deletes its slices too.
+    pub fn delete_service(&self, name: &str) {
+        self.call("DELETE", &format!("services/{name}"), Value::Null);
+        self.call("DELETE", &format!("endpointslices?labelSelector=kubernetes.io/service-name={name}"), Value::Null);
+    }
+
+    pub fn annotate(&self, service: &str, annotations: Value) {
+        self.call("PATCH", &format!("services/{service}"), json!({"metadata": {"annotations": annotations}}));
+    }
+
+    /// The Deployment `web`, of one pod. A new pod has to be Ready before an old one goes.
+    pub fn deployment(&self, template: Value) {
+        let spec = json!({
+            "selector": {"matchLabels": {"app": "web"}},
+            "strategy": {"rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
+            "template": template,
+        });
+        self.call("POST", "deployments", json!({"metadata": {"name": "web"}, "spec": spec}));
+    }
+
+    /// Each of the agent's Events for this reason, as `Kind/name: message`.
+    pub fn events(&self, reason: &str) -> Vec<String> {
+        let line = |event: &Value| {
+            let (object, message) = (&event["involvedObject"], &event["message"]);
+            format!("{}/{}: {message}", object["kind"], object["name"]).replace('"', "")
+        };
+        let all = self.list("events");
+        all.iter().filter(|it| it["reason"] == reason && it["source"]["component"] == "drainward").map(line).collect()
+    }
+
     pub fn slices_of(&self, service: &str) -> impl Iterator<Item = Value> {
         let slices = self.list("endpointslices").into_iter();
         slices.filter(move |slice| slice["metadata"]["labels"]["kubernetes.io/service-name"] == service)
@@ -105,6 +138,17 @@ impl Namespace {
         let file = self.file("role.yaml");
         fs::write(&file, blocks.filter(|block| block.contains("kind: Role")).nth(role as usize).unwrap()).unwrap();
         self.kubectl(&["apply", "--validate=false", "-f", file.to_str().unwrap()]);
+    }
+
+    /// Lets the agent of `home` do here what that Role allows, which must have been granted here.
+    pub fn admit(&self, home: &Self, role: &str) {
+        let account = json!({"kind": "ServiceAccount", "name": "drainward", "namespace": home.name});
+        let (metadata, role) = (json!({"name": format!("guest-{role}")}), json!({"kind": "Role", "name": role}));
+        self.call("POST", "rolebindings", json!({"metadata": metadata, "roleRef": role, "subjects": [account]}));
+    }
+
+    pub fn delete(&self) {
+        call("DELETE", &format!("/api/v1/namespaces/{}", self.name), &Value::Null);
     }
 
     pub fn token(&self, account: &str) -> String {

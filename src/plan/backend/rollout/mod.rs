@@ -33,10 +33,13 @@ pub enum Shift {
 /// Moves the rollout on, and tells each member what its version means for it.
 pub fn advance(facts: &Facts<'_>, state: &mut BackendState, members: &mut [Member<'_>], acting: bool) -> Shift {
     if facts.policy.strategy == Strategy::Rolling {
-        state.rollout = None;
-        state.tally = Tally::default();
-        state.renamed.clear();
-        state.arrivals.clear();
+        // The source's answer may bring another strategy, and then a rollback must not have been forgotten.
+        if facts.has_answer() {
+            state.rollout = None;
+            state.tally = Tally::default();
+            state.renamed.clear();
+            state.arrivals.clear();
+        }
         return Shift::AllToLive;
     }
     let informed = facts.listing().is_some_and(|listing| !listing.endpoints().is_empty());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::shares;
 use super::tally::Sides;
-use super::trial::{canary_share, due_at, is_paused, lacks_requests};
+use super::trial::{awaits_promotion, canary_share, due_at, is_paused, lacks_requests};
 use super::versions::Versions;
 use crate::model::{Counters, RolloutState, Stage, Trial, format_duration};
 use crate::plan::backend::state::BackendState;
@@ -68,6 +68,9 @@ fn waiting_for(trial: &Trial, versions: &Versions<'_, '_>, requests: u64) -> Str
         Stage::Step(_) if is_running && !left.is_zero() => format!("{} more at this step", format_duration(left)),
         Stage::Step(_) if is_running && lacks_requests => more_requests(),
         _ if working < floor => format!("{} to meet the floor: {working} of {floor} proven", trial.new),
+        Stage::Step(_) if awaits_promotion(trial, versions.facts) => {
+            format!("the orchestrator to promote {}", trial.new)
+        }
         _ if versions.at_full_strength(&trial.new) < floor => format!("the `slowstart` of {} to end", trial.new),
         _ => format!("every server of {} to be leaving, or `drainward promote`", trial.old),
     }

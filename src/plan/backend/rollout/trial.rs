@@ -11,6 +11,11 @@ pub fn choose(rollout: &mut RolloutState, versions: &Versions<'_, '_>, arrivals:
     if rollout.trial.as_ref().is_some_and(|trial| trial.stage == Stage::Verifying) {
         return;
     }
+    // As after `kubectl rollout undo`: the version before is wanted again while its old servers still drain.
+    let awaited = versions.facts.listing().and_then(|listing| listing.hints.awaits_verdict.as_ref());
+    if rollout.trial.is_none() && awaited == rollout.previous.as_ref() {
+        rollout.superseded.retain(|version| Some(version) != awaited);
+    }
     let on_trial = rollout.trial.as_ref().map(|trial| &trial.new);
     let others = || {
         versions
@@ -70,7 +75,9 @@ pub fn progress(trial: &Trial, versions: &Versions<'_, '_>, fixed_weights: bool,
         Stage::Waiting if meets_floor && steps > 0 && versions.any_alive(&trial.old) => Progress::Jumps(Stage::Step(0)),
         Stage::Waiting if meets_floor && steps == 0 && old_is_leaving => Progress::Jumps(Stage::Verifying),
         Stage::Step(index) if is_due && index < steps.saturating_sub(1) => Progress::Ends(Some(Stage::Step(index + 1))),
-        Stage::Step(_) if is_due && meets_floor && !lacks_requests => Progress::Ends(Some(Stage::Verifying)),
+        Stage::Step(_) if is_due && meets_floor && !lacks_requests && !awaits_promotion(trial, versions.facts) => {
+            Progress::Ends(Some(Stage::Verifying))
+        }
         _ if is_due || is_paused => Progress::Waits,
         _ => Progress::Stays,
     }
@@ -110,6 +117,10 @@ pub fn is_paused(trial: &Trial, policy: &RolloutPolicy) -> bool {
 
 pub fn lacks_requests(trial: &Trial, policy: &RolloutPolicy, requests: u64) -> bool {
     policy.require_requests && requests < policy.min_requests && !trial.is_stage_passed()
+}
+
+pub fn awaits_promotion(trial: &Trial, facts: &Facts<'_>) -> bool {
+    facts.listing().is_some_and(|listing| listing.hints.unpromoted.contains(&trial.new))
 }
 
 /// Nothing while the version is on standby, as it is in a pause that comes first.

@@ -48,7 +48,7 @@ fn closing(evidence: &Evidence) -> Option<Finding> {
     };
     let why = format!("{lack}, so after a reload no deadline can close the connections of an old worker");
     let closes = |policy: &Policy| policy.kill_at_timeout || !policy.close_over.is_zero();
-    Some(if evidence.live.backends.iter().any(|backend| closes(&backend.config.policy)) {
+    Some(if evidence.live.backends.iter().any(|backend| closes(&backend.policy)) {
         Finding::warning("old-connections", why).fix(fix)
     } else {
         Finding::ok("old-connections", why)

@@ -28,7 +28,7 @@ pub struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub fn new(evidence: &'a Evidence, preview: &'a Preview) -> Option<Self> {
-        let (report, policy) = (preview.view.report.as_deref()?, &preview.config.policy);
+        let (report, policy) = (preview.view.report.as_deref()?, &preview.policy);
         let cfg = evidence.cfg.as_ref().ok();
         let section = cfg.and_then(|cfg| cfg.backend(preview.name.as_str()));
         let mut lines = section.map(Section::servers).unwrap_or_default();

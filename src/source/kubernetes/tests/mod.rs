@@ -1,5 +1,6 @@
 //! The source without a cluster. `recorded/` holds answers of Kubernetes 1.34.3.
 
+mod endings;
 mod faults;
 mod listings;
 mod partial;
@@ -28,7 +29,8 @@ struct Bench {
 impl Bench {
     fn new(table: &str, backends: &[&str]) -> Self {
         let config: &KubernetesConfig = Box::leak(Box::new(toml::from_str(table).unwrap()));
-        let mut tracker = Tracker::new(config, Box::leak(Box::new("default".to_owned().try_into().unwrap())));
+        let mut tracker =
+            Tracker::new(config, Box::leak(Box::new("default".to_owned().try_into().unwrap())), Default::default());
         tracker.follow(&backends.iter().map(|name| name.parse().unwrap()).collect());
         Self { tracker, now: Instant::now() }
     }

@@ -1,14 +1,18 @@
 use super::super::pod::{Gate, PodFacts};
 use super::*;
-use crate::source::{Proven, SourceError};
+use crate::source::{SourceError, Standing, Standings};
 
 const GATED: &str = "port = 'http'\nreadiness_gate = 'drainward/up'";
 const VERSIONED: &str = "version_label = 'version'";
 
 impl Bench {
     fn pods(&mut self, pods: &[(u8, Gate)]) -> Option<Report> {
-        let facts =
-            |&(n, gate): &(u8, Gate)| (n.to_string().into(), PodFacts { version: Some(format!("v{n}").into()), gate });
+        let facts = |&(n, gate): &(u8, Gate)| {
+            (
+                n.to_string().into(),
+                PodFacts { version: Some(format!("v{n}").into()), gate, is_ready_when_live: false, workload: None },
+            )
+        };
         self.tracker.pods.apply(Update::Listed(pods.iter().map(facts).collect()));
         self.report()
     }
@@ -65,11 +69,12 @@ fn a_pod_is_proven_only_when_each_of_its_backends_has_it() {
     api["ports"][0]["port"] = json!(9000);
     let mut bench = Bench::new(GATED, &["web", "api", "absent"]);
     bench.listed(&[slice("a", &[(1, "unready"), (2, "unready")]), api.clone()]);
-    assert_eq!(bench.tracker.gated_pods(&Proven::new()), None);
+    assert_eq!(bench.tracker.gated_pods(&Standings::new()), None);
     bench.pods(&[(1, Gate::Shut), (2, Gate::Moot)]);
 
     let votes = |bench: &Bench, proven: &[(&str, &str)]| {
-        let proven = proven.iter().map(|(name, address)| (name.parse().unwrap(), [address.parse().unwrap()].into()));
+        let standing = |address: &str| Standing { proven: [address.parse().unwrap()].into(), ..Standing::default() };
+        let proven = proven.iter().map(|(name, address)| (name.parse().unwrap(), standing(address)));
         let gated = bench.tracker.gated_pods(&proven.collect()).unwrap();
         gated.into_values().map(|waiting| format!("{} {}", waiting.pod, waiting.proven)).collect::<Vec<_>>()
     };
