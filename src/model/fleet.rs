@@ -51,7 +51,7 @@ pub struct Peer<'a> {
 
 impl Peer<'_> {
     /// A moment that it has told of, by this agent's clock.
-    pub fn to_own_clock(&self, past: Time, now: Time) -> Time {
+    pub fn to_own_clock(self, past: Time, now: Time) -> Time {
         self.clock.map_or(past, |clock| past.moved(clock, now.before(self.age))).min(now)
     }
 }

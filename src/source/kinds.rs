@@ -4,12 +4,20 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Feed;
+#[cfg(feature = "consul")]
 use super::consul::ConsulConfig;
+#[cfg(feature = "dns")]
 use super::dns::DnsConfig;
 use super::file::FileConfig;
+#[cfg(feature = "http")]
 use super::http::HttpConfig;
+#[cfg(feature = "kubernetes")]
 use super::kubernetes::KubernetesConfig;
+#[cfg(not(feature = "all-sources"))]
+use super::left_out::*;
+#[cfg(feature = "marathon")]
 use super::marathon::{self, MarathonConfig};
+#[cfg(feature = "nomad")]
 use super::nomad::NomadConfig;
 
 /// Where a backend's endpoints come from.
@@ -23,6 +31,12 @@ pub enum SourceConfig {
     Nomad(NomadConfig),
     Kubernetes(KubernetesConfig),
     Marathon(MarathonConfig),
+}
+
+/// How to mend a haproxy.cfg that another tool writes.
+struct Cures {
+    admin_level: &'static str,
+    disabled_server: fn() -> String,
 }
 
 const FLAG_FORMS: &[&str] = &[
@@ -66,13 +80,15 @@ impl SourceConfig {
 
     /// Another tool writes the servers of this source's backends, so `servers = "auto"` means `declared`.
     pub fn implies_declared(&self) -> bool {
-        matches!(self, Self::Marathon(config) if config.is_beside_marathon_lb())
+        self.cures_for_writer().is_some()
     }
 
     /// It acts on how the servers are doing.
     pub fn needs_standings(&self) -> bool {
         match self {
+            #[cfg(feature = "kubernetes")]
             Self::Kubernetes(config) => config.has_readiness_gate(),
+            #[cfg(feature = "nomad")]
             Self::Nomad(config) => config.follows_deployments(),
             _ => false,
         }
@@ -80,12 +96,22 @@ impl SourceConfig {
 
     /// How to raise the socket's level, where another tool writes haproxy.cfg.
     pub fn admin_level_cure(&self) -> Option<&'static str> {
-        self.implies_declared().then_some(marathon::ADMIN_LEVEL_CURE)
+        self.cures_for_writer().map(|cures| cures.admin_level)
     }
 
     /// What to do when the tool that writes haproxy.cfg has disabled a server there.
     pub fn cure_for_disabled_server(&self) -> Option<String> {
-        self.implies_declared().then(marathon::template_cure)
+        self.cures_for_writer().map(|cures| (cures.disabled_server)())
+    }
+
+    fn cures_for_writer(&self) -> Option<Cures> {
+        match self {
+            #[cfg(feature = "marathon")]
+            Self::Marathon(config) if config.is_beside_marathon_lb() => {
+                Some(Cures { admin_level: marathon::ADMIN_LEVEL_CURE, disabled_server: marathon::template_cure })
+            }
+            _ => None,
+        }
     }
 
     /// Follows the source for every backend of `feed`, through every error, until the future is dropped.

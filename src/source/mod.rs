@@ -1,12 +1,23 @@
 //! Endpoint sources. Each hands the agent whole snapshots or errors, through a [`Feed`].
 
+// What only the other sources use stays in `shared`, and costs a smaller build no more than its type check.
+#![cfg_attr(not(feature = "all-sources"), allow(dead_code, unused_imports))]
+
+#[cfg(feature = "consul")]
 mod consul;
+#[cfg(feature = "dns")]
 mod dns;
 mod file;
+#[cfg(feature = "http")]
 mod http;
 mod kinds;
+#[cfg(feature = "kubernetes")]
 mod kubernetes;
+#[cfg(not(feature = "all-sources"))]
+mod left_out;
+#[cfg(feature = "marathon")]
 mod marathon;
+#[cfg(feature = "nomad")]
 mod nomad;
 mod shared;
 #[cfg(test)]
