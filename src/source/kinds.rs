@@ -8,6 +8,8 @@ use super::Feed;
 use super::consul::ConsulConfig;
 #[cfg(feature = "dns")]
 use super::dns::DnsConfig;
+#[cfg(feature = "docker")]
+use super::docker::DockerConfig;
 use super::file::FileConfig;
 #[cfg(feature = "http")]
 use super::http::HttpConfig;
@@ -31,6 +33,7 @@ pub enum SourceConfig {
     Nomad(NomadConfig),
     Kubernetes(KubernetesConfig),
     Marathon(MarathonConfig),
+    Docker(DockerConfig),
 }
 
 /// How to mend a haproxy.cfg that another tool writes.
@@ -47,6 +50,7 @@ const FLAG_FORMS: &[&str] = &[
     "nomad:SERVICE[:TAG]",
     "kubernetes:[NAMESPACE/]SERVICE[:PORT]",
     "marathon:URL[,URL][#APP]",
+    "docker:[PROJECT/]SERVICE:PORT",
 ];
 
 impl SourceConfig {
@@ -61,6 +65,7 @@ impl SourceConfig {
             Some(("nomad", value)) => NomadConfig::from_flag(value).map(Self::Nomad),
             Some(("kubernetes", service)) => KubernetesConfig::from_flag(service).map(Self::Kubernetes),
             Some(("marathon", urls)) => MarathonConfig::from_flag(urls).map(Self::Marathon),
+            Some(("docker", service)) => DockerConfig::from_flag(service).map(Self::Docker),
             _ => Err(format!("unknown kind of source; write one of {}", FLAG_FORMS.join(", "))),
         }
     }
@@ -75,6 +80,7 @@ impl SourceConfig {
             Self::Nomad(_) => "nomad",
             Self::Kubernetes(_) => "kubernetes",
             Self::Marathon(_) => "marathon",
+            Self::Docker(_) => "docker",
         }
     }
 
@@ -124,6 +130,7 @@ impl SourceConfig {
             Self::Nomad(config) => config.run(feed).await,
             Self::Kubernetes(config) => config.run(feed).await,
             Self::Marathon(config) => config.run(feed).await,
+            Self::Docker(config) => config.run(feed).await,
         }
     }
 }

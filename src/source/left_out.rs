@@ -36,6 +36,7 @@ macro_rules! left_out {
 left_out! {
     ConsulConfig "consul",
     DnsConfig "dns",
+    DockerConfig "docker",
     HttpConfig "http",
     KubernetesConfig "kubernetes",
     MarathonConfig "marathon",

@@ -7,6 +7,8 @@
 mod consul;
 #[cfg(feature = "dns")]
 mod dns;
+#[cfg(feature = "docker")]
+pub mod docker;
 mod file;
 #[cfg(feature = "http")]
 mod http;
