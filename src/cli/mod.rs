@@ -2,6 +2,8 @@
 
 mod check;
 mod client;
+#[cfg(feature = "docker")]
+mod compose;
 mod generate;
 mod history;
 mod init;
@@ -79,6 +81,9 @@ enum Command {
     Rollback(order::Rollback),
     /// Make the agent read its config again
     Reload(order::Common),
+    /// Replace the containers of a Compose service, and lose no request and no session
+    #[cfg(feature = "docker")]
+    Compose(compose::Compose),
     /// Copy this binary into a folder, for an image that has no shell
     InstallSelf(install_self::InstallSelf),
     /// Make the JSON Schema, shell completions or man pages
@@ -137,6 +142,8 @@ async fn execute(command: Command, config: Option<&std::path::Path>) -> Result<(
         Command::Promote(promote) => promote.run(config).await,
         Command::Rollback(rollback) => rollback.run(config).await,
         Command::Reload(common) => common.run(config, OrderBody::Reload, None).await,
+        #[cfg(feature = "docker")]
+        Command::Compose(compose) => compose.run(config).await,
         Command::InstallSelf(install) => install.run(),
     }
 }
