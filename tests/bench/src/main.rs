@@ -1,9 +1,14 @@
 //! Measures drainward beside its baselines. `scripts/bench` runs this in a network namespace of its own.
 
 mod baselines;
+mod containers;
 mod crowd;
 mod figures;
 mod journal;
+// The tests use all of it.
+#[allow(dead_code, unused_imports)]
+#[path = "../../docker/lab/mod.rs"]
+mod lab;
 mod list;
 mod measures;
 mod publishers;
@@ -16,6 +21,9 @@ use std::time::Instant;
 use measures::{Effort, MEASURES};
 
 fn main() -> ExitCode {
+    if std::env::var_os(lab::app::MARK).is_some() {
+        lab::app::serve();
+    }
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     if let [flag, role] = arguments.as_slice()
         && flag == baselines::ROLE_FLAG
@@ -29,6 +37,11 @@ fn main() -> ExitCode {
         return ExitCode::from(2);
     }
     let effort = if flags.is_empty() { Effort::Full } else { Effort::Quick };
+
+    if let Some(lab) = lab::Lab::around() {
+        measures::docker::run_inside(lab, effort);
+        return ExitCode::SUCCESS;
+    }
 
     let _origin = site::origin();
     println!("{}", usage::machine());

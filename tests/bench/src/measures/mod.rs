@@ -2,6 +2,7 @@
 
 mod bulk;
 mod deploys;
+pub mod docker;
 mod footprint;
 mod growth;
 mod lane;
@@ -31,8 +32,9 @@ pub struct Measure {
     pub run: fn(Effort),
 }
 
-pub const MEASURES: [Measure; 15] = [
+pub const MEASURES: [Measure; 16] = [
     Measure { name: "deploys", title: "failed requests and lost sessions", run: deploys::run },
+    Measure { name: "docker", title: "containers behind HAProxy, Traefik and Caddy", run: docker::run },
     Measure { name: "file", title: "from a file's change to the drain", run: reaction::file },
     Measure { name: "kubernetes", title: "from a write to an EndpointSlice to the drain", run: reaction::kubernetes },
     Measure { name: "consul", title: "from a write to Consul's catalog to the drain", run: reaction::consul },
