@@ -7,8 +7,8 @@ COPY . .
 # Statically linked, so that the copy that `install-self` hands over runs in any image.
 RUN --mount=type=cache,target=/src/target \
     target=$(rustc --print host-tuple) \
- && RUSTFLAGS="-C target-feature=+crt-static" cargo build --release --locked --target "$target" \
- && install -D "target/$target/release/drainward" /image/usr/bin/drainward
+ && RUSTFLAGS="-C target-feature=+crt-static" cargo build --profile dist --locked --target "$target" \
+ && install -D "target/$target/dist/drainward" /image/usr/bin/drainward
 RUN install -D -m 644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt \
  && echo 'hosts: files dns' > /image/etc/nsswitch.conf \
  && echo 'drainward:x:65532:65532::/var/lib/drainward:/sbin/nologin' > /image/etc/passwd \
