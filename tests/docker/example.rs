@@ -1,7 +1,9 @@
 //! `docker/compose` as it is shipped, with stand-ins for its images.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::Command;
 
@@ -30,12 +32,13 @@ fn the_example_deploys_with_no_loss_and_its_agent_can_only_read_docker() {
     run(Command::new("chmod").args(["-R", "a+rX"]).arg(project.dir())).succeeded();
     fs::write(project.dir().join(".env"), "DOCKER_SOCKET=/run/lab/docker.sock\n").unwrap();
     let ask = |arguments: &[&str]| {
-        let mut command = drainward();
+        let mut command = Command::new(project.dir().join("drainward"));
         command.args(arguments).args(["--agent", "localhost:9180"]).current_dir(project.dir());
         command
     };
 
     project.compose(&["up", "--detach"]);
+    project.compose(&["cp", "drainward:/usr/bin/drainward", "."]);
     run(&ask(&["wait", "--deployed", "web"])).succeeded();
     project.compose(&["exec", "drainward", "drainward", "check"]);
     let front: SocketAddr = ([127, 0, 0, 1], 8080).into();
@@ -56,8 +59,7 @@ fn the_example_deploys_with_no_loss_and_its_agent_can_only_read_docker() {
     let link = project.dir().join("proxy.sock");
     std::os::unix::fs::symlink(lab.file(volume.trim_start_matches("/run/lab/")).join("docker.sock"), &link).unwrap();
     let status = |method: &str, path: &str| {
-        use std::io::{BufRead, BufReader, Write};
-        let mut stream = std::os::unix::net::UnixStream::connect(&link).unwrap();
+        let mut stream = UnixStream::connect(&link).unwrap();
         write!(stream, "{method} {path} HTTP/1.1\r\nHost: docker\r\nContent-Length: 0\r\n\r\n").unwrap();
         BufReader::new(stream).lines().next().unwrap().unwrap()
     };

@@ -26,6 +26,8 @@ pub struct Container {
     image: String,
     state: State,
     config: Config,
+    #[serde(default)]
+    host_config: HostConfig,
     network_settings: NetworkSettings,
 }
 
@@ -49,6 +51,12 @@ struct Config {
     labels: Option<BTreeMap<String, String>>,
     stop_signal: Option<String>,
     stop_timeout: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct HostConfig {
+    network_mode: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -150,7 +158,7 @@ impl Container {
     }
 
     pub(super) fn is_on_host_network(&self) -> bool {
-        self.network_settings.networks.as_ref().is_some_and(|networks| networks.contains_key("host"))
+        self.host_config.network_mode.as_deref() == Some("host")
     }
 
     /// The port at which this address of the host leads to its TCP port `port`.

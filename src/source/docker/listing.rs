@@ -45,7 +45,10 @@ pub fn listing(
         }
     }
     if running.is_empty() {
-        warnings.push(format!("no running container has {}; start one, or check that", selection.labels.join(" and ")));
+        warnings.push(format!(
+            "no running container has {}; start one, or check `source.docker`",
+            selection.labels.join(" and ")
+        ));
     }
 
     let mut listing = Listing::new(endpoints);

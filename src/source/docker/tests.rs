@@ -16,7 +16,7 @@ fn container(changes: &[(&str, Value)]) -> Container {
     let mut json = json!({
         "Id": "c1", "Name": "/shop-web-1", "Created": STARTED, "Image": "sha256:0123456789abcdef",
         "State": { "Status": "running", "StartedAt": STARTED, "Health": null },
-        "Config": { "Labels": null, "StopSignal": null },
+        "Config": { "Labels": null, "StopSignal": null }, "HostConfig": { "NetworkMode": "default" },
         "NetworkSettings": { "Networks": { "bridge": { "IPAddress": "172.17.0.2" } }, "Ports": null },
     });
     for (pointer, value) in changes {
@@ -95,11 +95,10 @@ fn an_address_is_one_that_leads_to_the_container() {
     assert_eq!(address(on("10.0.0.1"), ports(json!([{ "HostIp": "127.0.0.1", "HostPort": "1" }]))), None);
     assert_eq!(address(on("10.0.0.1"), ports(Value::Null)), None);
 
-    let networks = |networks: Value| ("/NetworkSettings/Networks", networks);
-    assert_eq!(address(Route::OnlyNetwork, networks(json!({ "host": {} }))).unwrap(), "127.0.0.1:80");
-    assert_eq!(address(on("10.0.0.1"), networks(json!({ "host": {} }))).unwrap(), "10.0.0.1:80");
+    assert_eq!(address(Route::OnlyNetwork, ("/HostConfig/NetworkMode", json!("host"))).unwrap(), "127.0.0.1:80");
+    assert_eq!(address(on("10.0.0.1"), ("/HostConfig/NetworkMode", json!("host"))).unwrap(), "10.0.0.1:80");
     let only_ipv6 = json!({ "six": { "IPAddress": "", "GlobalIPv6Address": "fd00::2" } });
-    assert_eq!(address(Route::OnlyNetwork, networks(only_ipv6)).unwrap(), "[fd00::2]:80");
+    assert_eq!(address(Route::OnlyNetwork, ("/NetworkSettings/Networks", only_ipv6)).unwrap(), "[fd00::2]:80");
 }
 
 #[test]
