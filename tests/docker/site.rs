@@ -63,7 +63,7 @@ impl Site {
     /// `keys` are those of the backend, its source among them.
     pub fn before(project: Project, keys: &str) -> Self {
         // A check that times out on a busy machine must not look like a dead app.
-        let lines = format!("{STICKY}{}", slots(8).replace("fall 6", "fall 100"));
+        let lines = format!("{STICKY}timeout tunnel 1h\n{}", slots(8).replace("fall 6", "fall 100"));
         let haproxy = Haproxy::setup(Version::newest().unwrap()).backend("web", &lines).start();
         let agent = Agent::setup(&haproxy).start(&format!("[backend.web]\nsession_idle = '3s'\n{keys}"));
         Self { agent, haproxy, project }
