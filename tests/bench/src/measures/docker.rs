@@ -35,7 +35,15 @@ pub fn run(effort: Effort) {
     }
     let engine = Engine::start(&[]);
     let command = engine.rerun(effort.pick(&[][..], &["--quick"]));
-    print!("{}", Process::spawn("the measure", &command).finish_whenever().succeeded().stdout);
+    let mut measure = Process::spawn("the measure", &command);
+    let mut shown = 0;
+    while measure.is_running() {
+        sleep(Duration::from_secs(1));
+        let output = measure.stdout();
+        print!("{}", &output[shown..]);
+        shown = output.len();
+    }
+    print!("{}", &measure.finish().succeeded().stdout[shown..]);
 }
 
 pub fn run_inside(lab: Lab, effort: Effort) {
