@@ -140,6 +140,8 @@ fn start_traefik(project: &Project) -> (Proxy, SocketAddr) {
         &format!("--providers.docker.endpoint={}", project.lab.url()),
         // By default it applies one change in two seconds.
         "--providers.providersThrottleDuration=1ms",
+        // The address of a container that is gone does not answer at all, and the default is half a minute.
+        "--serversTransport.forwardingTimeouts.dialTimeout=1s",
         "--global.checkNewVersion=false",
         "--global.sendAnonymousUsage=false",
     ]);

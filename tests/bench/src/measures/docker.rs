@@ -167,13 +167,14 @@ fn time_a_stop(stack: &Stack, replica: &Replica) -> Stop {
     engine.write_all(request.as_bytes()).unwrap();
     let answer = BufReader::new(engine).lines().next().unwrap().unwrap();
     assert!(answer.contains("204"), "{answer}");
+    // The engine keeps few events, and a request to a container that is gone can take long to fail.
+    let until_event = time_of_kill_event(stack.project.lab, replica, by_the_clock);
     newcomers.next(30);
 
     let reached_it = Outcome::Answered(replica.app.clone());
     let samples = newcomers.samples().into_iter().filter(|sample| sample.outcome == reached_it);
     let last = samples.map(|sample| sample.started).max().unwrap();
     let failures = newcomers.stop().failures();
-    let until_event = time_of_kill_event(stack.project.lab, replica, by_the_clock);
     stack.project.lab.docker(&["start", &replica.id]);
     stack.until_served_by(std::slice::from_ref(replica));
     Stop { until_last_client: last.saturating_duration_since(began), until_event, failures }
