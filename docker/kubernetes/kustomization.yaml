@@ -1,3 +1,4 @@
+# openssl rand -hex 32 > docker/kubernetes/peer.token
 # kubectl apply -k docker/kubernetes
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
@@ -6,9 +7,13 @@ namespace: shop
 resources:
   - namespace.yaml
   - rbac.yaml
-  - haproxy.yaml
+  - rbac-deleted-apps.yaml
+  - haproxy
   - network-policies.yaml
   - example-app.yaml
+
+components:
+  - behind-haproxy
 
 # A changed file gets a new ConfigMap, which rolls the HAProxy pods.
 configMapGenerator:
@@ -16,6 +21,10 @@ configMapGenerator:
     files: [haproxy.cfg]
   - name: drainward
     files: [drainward.toml]
+
+secretGenerator:
+  - name: drainward-peers
+    files: [peer.token]
 
 images:
   # Build docker/Dockerfile, push it, and put its name here.

@@ -15,7 +15,8 @@ spec:
       serviceAccountName: drainward
       # Only the sidecar gets the token, not the container that faces clients.
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 120
+      # Longer than the hook's timeout and `hard-stop-after` together.
+      terminationGracePeriodSeconds: 160
       # One user for both containers, since they share sockets and the state file.
       securityContext:
         runAsNonRoot: true
@@ -30,6 +31,20 @@ spec:
             matchLabels: { app: haproxy }
 
       initContainers:
+        # Hands the binary to HAProxy's container, for its preStop hook.
+        - name: install-drainward
+          image: drainward
+          args: [install-self, /drainward]
+          resources:
+            requests: { cpu: 10m, memory: 32Mi }
+            limits: { memory: 64Mi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: drainward, mountPath: /drainward }
+
         # A native sidecar: it starts before HAProxy and stops after it. A startup probe here would hold HAProxy
         # back, and a readiness probe would tie traffic to the agent.
         - name: drainward
@@ -51,6 +66,8 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: drainward-config, mountPath: /etc/drainward, readOnly: true }
+            - { name: drainward-peers, mountPath: /etc/drainward-peers, readOnly: true }
+            - { name: haproxy-config, mountPath: /etc/haproxy, readOnly: true }
             - { name: drainward-state, mountPath: /var/lib/drainward }
             - { name: run, mountPath: /run/haproxy }
             - { name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true }
@@ -72,7 +89,8 @@ spec:
           lifecycle:
             # Until whatever is in front has stopped sending new connections.
             preStop:
-              sleep: { seconds: 15 }
+              exec:
+                command: [/drainward/drainward, wait-quiet, http, --socket, /run/haproxy/admin.sock, --for, 5s, --timeout, 60s]
           resources:
             requests: { cpu: 100m, memory: 128Mi }
             limits: { memory: 512Mi }
@@ -83,10 +101,13 @@ spec:
           volumeMounts:
             - { name: haproxy-config, mountPath: /etc/haproxy, readOnly: true }
             - { name: run, mountPath: /run/haproxy }
+            - { name: drainward, mountPath: /drainward, readOnly: true }
 
       volumes:
+        - { name: drainward, emptyDir: {} }
         - { name: haproxy-config, configMap: { name: haproxy } }
         - { name: drainward-config, configMap: { name: drainward } }
+        - { name: drainward-peers, secret: { secretName: drainward-peers } }
         - { name: drainward-state, emptyDir: {} }
         - { name: run, emptyDir: { medium: Memory, sizeLimit: 16Mi } }
         - name: token
