@@ -1,17 +1,15 @@
 //! A control plane, a namespace in it for each test, and a stand-in for the kubelet.
 
 mod api;
-mod container;
 mod namespace;
-mod network;
 mod plane;
 mod pod;
 
-use drainward_rig::{Haproxy, STICKY, Version, slots};
+use std::process::Command;
 
-pub use container::Sandbox;
+use drainward_rig::{Haproxy, Process, STICKY, Version, find_tool, slots};
+
 pub use namespace::{Namespace, Role};
-pub use network::{PodNetwork, ip};
 pub use plane::{ControlPlane, checkout};
 pub use pod::{PORT, Pod};
 
@@ -21,4 +19,9 @@ pub const GATE: &str = "drainward/up";
 pub fn haproxy(backends: &[&str]) -> Haproxy {
     let setup = Haproxy::setup(Version::newest().unwrap());
     backends.iter().fold(setup, |setup, name| setup.backend(name, &format!("{STICKY}{}", slots(8)))).start()
+}
+
+#[track_caller]
+pub fn ip(arguments: &str) {
+    Process::spawn("ip", Command::new(find_tool("ip").unwrap()).args(arguments.split(' '))).finish().succeeded();
 }
