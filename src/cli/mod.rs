@@ -15,6 +15,7 @@ mod report;
 mod setup;
 mod status;
 mod wait;
+mod wait_quiet;
 mod why;
 
 use std::io::Write;
@@ -61,6 +62,8 @@ enum Command {
     Why(why::Ask),
     /// Block until a server may be stopped, until it is UP, or until a deploy is over
     Wait(wait::Wait),
+    /// Block until new connections have stopped arriving, so that HAProxy itself may be stopped
+    WaitQuiet(wait_quiet::WaitQuiet),
     /// Show the receipt of a deploy: what it cost, counted from real traffic
     Report(report::Report),
     /// Show what has happened, who ordered it, and why
@@ -124,6 +127,7 @@ async fn execute(command: Command, config: Option<&std::path::Path>) -> Result<(
         Command::Status(show) => show.run(config).await,
         Command::Why(ask) => ask.run(config).await,
         Command::Wait(wait) => wait.run(config).await,
+        Command::WaitQuiet(wait) => wait.run().await,
         Command::Report(report) => report.run(config).await,
         Command::History(recall) => recall.run(config).await,
         Command::Drain(drain) => drain.run(config).await,

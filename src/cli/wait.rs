@@ -20,7 +20,7 @@ use crate::syntax::Span;
 const POLL: Duration = Duration::from_secs(1);
 pub(super) const RETRY: Duration = Duration::from_millis(100);
 /// How long past the deadline an agent may take to say what it was waiting for.
-const GRACE: Duration = Duration::from_millis(1500);
+pub(super) const GRACE: Duration = Duration::from_millis(1500);
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("goal").required(true), after_help = TARGET_HELP)]

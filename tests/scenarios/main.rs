@@ -38,6 +38,7 @@ mod postgres;
 mod processes;
 mod promises;
 mod queues;
+mod quiet;
 mod ramps;
 mod reasons;
 mod receipts;
