@@ -59,7 +59,7 @@ fn a_good_version_goes_live_and_a_bad_one_leaves_the_old_pods_serving() {
     for object in ["service/checkout", &format!("pod/{}", bad.name)] {
         let description = describe(object);
         let said: Vec<_> = description.lines().filter(|line| line.contains("RolledBack")).collect();
-        assert!(matches!(said[..], [once] if once.contains("error")), "{description}");
+        assert!(matches!(said[..], [once] if once.contains("% of")), "{description}");
         cluster.note(said[0]);
     }
 

@@ -6,8 +6,9 @@ use drainward_rig::holds_for;
 
 use crate::lab::*;
 
-/// For the agents to agree, the hook to return, and the kubelet to end the pod and report it.
-const A_FEW_SECONDS: Duration = Duration::from_secs(10);
+/// For the agents to agree, the hook to return, and the kubelet to end the pod and report it. A starved machine has
+/// needed over eight. A pod that is held would stay for an hour.
+const A_FEW_SECONDS: Duration = Duration::from_secs(15);
 
 #[test]
 fn one_table_serves_twenty_services_each_with_its_own_pods() {

@@ -3,8 +3,6 @@ apiVersion: local.drainward/v1
 kind: DrainwardHook
 metadata:
   name: hook
-  annotations:
-    config.kubernetes.io/local-config: "true"
 
 # The pod is Ready only once every HAProxy has it UP.
 readinessGate:

@@ -27,3 +27,11 @@ replacements:
       - select: { kind: Deployment, labelSelector: drainward/behind=haproxy }
         fieldPaths: ["spec.template.spec.containers.*.volumeMounts.[name=drainward]"]
         options: { create: true }
+
+# This runs after the replacements. Left in, the object would clash with that of another app in the same namespace.
+transformers:
+  - |
+    apiVersion: builtin
+    kind: PatchTransformer
+    metadata: { name: drop-hook }
+    patch: '{ $patch: delete, apiVersion: local.drainward/v1, kind: DrainwardHook, metadata: { name: hook } }'
