@@ -18,6 +18,10 @@ fn describe(object: &str) -> String {
     CHECKOUT.namespace.kubectl(&format!("describe {object}")).stdout
 }
 
+fn has_rollback_event(object: &str) -> bool {
+    CHECKOUT.namespace.event_reasons(object).iter().any(|reason| reason == "RolledBack")
+}
+
 #[test]
 fn a_good_version_goes_live_and_a_bad_one_leaves_the_old_pods_serving() {
     let Some(cluster) = Cluster::shared() else { return };
@@ -41,7 +45,7 @@ fn a_good_version_goes_live_and_a_bad_one_leaves_the_old_pods_serving() {
     let mut rollout_status = CHECKOUT.namespace.spawn_kubectl("rollout status deployment/checkout");
     eventually("the Service tells of a rollback", || {
         assert!(only_the_good_pods_are_ready());
-        CHECKOUT.namespace.event_reasons("checkout").contains(&"RolledBack".into())
+        has_rollback_event("checkout")
     });
     let trial = newcomers.stop();
     assert!(trial.failures() > 0 && trial.failures() < trial.total() / 2, "it was no canary: {trial:?}");
@@ -55,8 +59,10 @@ fn a_good_version_goes_live_and_a_bad_one_leaves_the_old_pods_serving() {
     regulars.stop().assert_clean();
 
     rollout_status.finish().exited(1).saying("exceeded its progress deadline");
-    let bad = CHECKOUT.pods().into_iter().find(|pod| !good.contains(pod)).unwrap();
-    for object in ["service/checkout", &format!("pod/{}", bad.name)] {
+    // A pod that started only after the rollback has no Event.
+    let bad = CHECKOUT.pod_names().into_iter().find(|pod| has_rollback_event(pod)).expect("a pod has the Event");
+    assert!(good.iter().all(|pod| pod.name != bad));
+    for object in ["service/checkout", &format!("pod/{bad}")] {
         let description = describe(object);
         let said: Vec<_> = description.lines().filter(|line| line.contains("RolledBack")).collect();
         assert!(matches!(said[..], [once] if once.contains("% of")), "{description}");

@@ -1,5 +1,7 @@
 //! docker/kubernetes itself: HAProxy and one app, in one namespace.
 
+use std::fs;
+
 use drainward_rig::holds_for;
 
 use crate::lab::*;
@@ -42,4 +44,15 @@ fn the_example_deploys_without_a_loss_on_the_permissions_of_the_first_release() 
     eventually("the last pods of the app are gone", || example.pods("web").is_empty());
     example.kubectl("delete deployment/haproxy");
     cluster.note("the app is deleted");
+}
+
+/// No test runs the chart, which is not in this repository. So its values keep to the files that are tested.
+#[test]
+fn the_helm_values_hold_the_same_configs() {
+    let read = |file: &str| fs::read_to_string(checkout(file)).unwrap();
+    let unindented = |text: String| text.lines().map(str::trim).collect::<Vec<_>>().join("\n");
+    let values = unindented(read("docker/helm/values.yaml"));
+    for file in ["docker/kubernetes/haproxy.cfg", "docker/kubernetes/drainward.toml"] {
+        assert!(values.contains(&unindented(read(file))), "docker/helm/values.yaml differs from {file}");
+    }
 }

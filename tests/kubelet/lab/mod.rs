@@ -8,7 +8,7 @@ mod traffic;
 
 use std::time::Duration;
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, checkout};
 pub use manifests::Manifests;
 pub use namespace::{Namespace, Pod};
 pub use platform::{Platform, Service};
