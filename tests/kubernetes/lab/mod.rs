@@ -10,7 +10,7 @@ use std::process::Command;
 use drainward_rig::{Haproxy, Process, STICKY, Version, find_tool, slots};
 
 pub use namespace::{Namespace, Role};
-pub use plane::{ControlPlane, checkout};
+pub use plane::ControlPlane;
 pub use pod::{PORT, Pod};
 
 pub const GATE: &str = "drainward/up";
