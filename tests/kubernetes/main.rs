@@ -1,4 +1,4 @@
-//! The Kubernetes source and manifests, against a real API server and controllers, real HAProxy and real traffic.
+//! The Kubernetes source, against a real API server and controllers, real HAProxy and real traffic.
 //!
 //! The tests play the kubelet. All but `outage` share one control plane, each in a namespace of its own.
 
@@ -10,7 +10,6 @@ mod endings;
 mod events;
 mod gates;
 mod lab;
-mod manifests;
 mod outage;
 mod replicas;
 mod services;
