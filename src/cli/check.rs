@@ -7,7 +7,7 @@ use serde_json::json;
 use super::output::{Failure, say, say_json};
 use super::setup::Setup;
 use crate::config::Config;
-use crate::haproxy::cfg::{self as haproxy_cfg, HaproxyCfg};
+use crate::haproxy::cfg::{self as haproxy_cfg, Context, HaproxyCfg};
 use crate::model::counted;
 use crate::setup::check::{Finding, Level, check};
 
@@ -26,38 +26,34 @@ pub(super) struct Check {
 pub(super) struct CfgFlag {
     /// HAProxy's config, once for each `-f` [default: those on the running HAProxy's command line]
     #[arg(long, value_name = "FILE")]
-    haproxy_config: Vec<PathBuf>,
+    pub haproxy_config: Vec<PathBuf>,
 }
 
 impl CfgFlag {
-    pub fn read(&self) -> Result<Option<HaproxyCfg>, Failure> {
-        let read = (!self.haproxy_config.is_empty()).then(|| haproxy_cfg::read(&self.haproxy_config));
-        read.transpose().map_err(|why| Failure::Usage(format!("--haproxy-config: {why}")))
-    }
-
     /// Without the flag, `check` reads the files that the running agent would.
-    fn read_or_else_from(&self, config: &Config) -> Result<Option<HaproxyCfg>, Failure> {
-        if !self.haproxy_config.is_empty() || config.haproxy_config.is_empty() {
-            return self.read();
-        }
-        let cfg = haproxy_cfg::read(&config.haproxy_config);
-        cfg.map(Some).map_err(|why| Failure::Usage(format!("`config` under [haproxy]: {why}")))
+    fn read(&self, config: &Config, context: &Context) -> Result<Option<HaproxyCfg>, Failure> {
+        let (paths, origin) = if self.haproxy_config.is_empty() {
+            (&config.haproxy_config, "`config` under [haproxy]")
+        } else {
+            (&self.haproxy_config, "--haproxy-config")
+        };
+        let read = (!paths.is_empty()).then(|| haproxy_cfg::read(paths, context.clone()));
+        read.transpose().map_err(|why| Failure::Usage(format!("{origin}: {why}")))
     }
 }
 
 impl Check {
     pub async fn run(self, config: Option<&Path>) -> Result<(), Failure> {
-        let loaded = self.setup.load(config).map_err(Failure::from).and_then(|config| {
-            let cfg = self.cfg.read_or_else_from(&config)?;
-            Ok((config, cfg))
-        });
-        let (config, cfg) = loaded.inspect_err(|why| {
+        let report = |why: &Failure| {
             if self.json {
                 print_json(&[Finding::relayed(Level::Error, "config", &why.to_string())]);
             }
-        })?;
+        };
+        let config = self.setup.load(config).map_err(Failure::from).inspect_err(report)?;
+        let context = Context::at(&config.socket).await;
+        let cfg = self.cfg.read(&config, &context).inspect_err(report)?;
         let mut findings = vec![Finding::ok("config", "the config is valid")];
-        findings.extend(check(Arc::new(config), cfg).await);
+        findings.extend(check(Arc::new(config), cfg, context).await);
         if self.json {
             print_json(&findings);
         } else {
@@ -95,9 +91,7 @@ fn render(finding: &Finding) -> String {
         Level::Warning => "WARNING",
         Level::Error => "ERROR",
     };
-    let backend = finding.backend.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
     let code = if finding.level == Level::Ok { String::new() } else { format!(" [{}]", finding.code) };
-    let place = finding.at.iter().map(|at| format!("\n         at:  {at}"));
-    let details: String = place.chain(finding.fix.iter().map(|fix| format!("\n         fix: {fix}"))).collect();
-    format!("{level:<9}{backend}{}{code}{details}", finding.message)
+    let details: String = finding.details().map(|detail| format!("\n         {detail}")).collect();
+    format!("{level:<9}{}{code}{details}", finding.headline())
 }

@@ -2,3 +2,8 @@
 
 pub mod check;
 pub mod init;
+mod parked;
+mod roles;
+mod sessions;
+mod slot_line;
+mod state_file;

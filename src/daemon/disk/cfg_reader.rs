@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::cfg_watch::CfgWatch;
 use crate::clock;
 use crate::config::Config;
-use crate::haproxy::cfg::{self as haproxy_cfg, Launch};
+use crate::haproxy::cfg::{self as haproxy_cfg, Context, Launch, Variables};
 use crate::model::{Declarations, Time};
 
 /// How often the files are looked at for edits.
@@ -93,8 +93,12 @@ fn read(config: &Config, pid: u32, generation: u64, before: &Reading, bell: Opti
     let mut sources: BTreeMap<PathBuf, Option<SystemTime>> =
         config.haproxy_config.iter().chain(on_command_line).map(|path| stamped(path)).collect();
     let cfg = match config.haproxy_config.as_slice() {
-        [] => haproxy_cfg::of_process(launch.as_ref(), &config.socket),
-        paths => haproxy_cfg::read(paths),
+        [] => {
+            let context = Context { variables: Variables::of_process(pid).unwrap_or_default(), version: None };
+            haproxy_cfg::of_process(launch.as_ref(), &config.socket, context)
+        }
+        // Here `pid` may be that of another container, so the variables of that process say nothing.
+        paths => haproxy_cfg::read(paths, Context::default()),
     };
     // A file that only the agent's config names may be a copy, which HAProxy never opens.
     let is_haproxys = |file: &&Arc<Path>| launch.iter().flat_map(|it| &it.configs).any(|path| file.starts_with(path));

@@ -12,7 +12,7 @@ use crate::model::{
 };
 
 impl HaproxyCfg {
-    /// Every branch of an `.if` counts, and so does the flag `-dW` where the process is visible.
+    /// A branch that may apply counts, and so does the flag `-dW` where the process is visible.
     pub fn forbids_warnings(&self, launch: Option<&Launch>) -> bool {
         self.global("zero-warning").next().is_some() || launch.is_some_and(|launch| launch.zero_warning)
     }
@@ -20,8 +20,7 @@ impl HaproxyCfg {
     pub fn declarations(&self, launch: Option<&Launch>, edited_at: impl Fn(&Path) -> Time) -> Declarations {
         let mut backends: BTreeMap<BackendName, DeclaredBackend> = BTreeMap::new();
         let has_grace = self.global("grace").next().is_some();
-        let is_backend = |section: &&Section| matches!(section.header.word(0), Some("backend" | "listen"));
-        for section in self.sections.iter().filter(is_backend) {
+        for section in self.backends() {
             if let Some(name) = section.header.word(1).and_then(|name| name.parse().ok()) {
                 let backend = backends.entry(name).or_default();
                 add_section(backend, section, &edited_at);

@@ -6,13 +6,15 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::limits::{MOST_BYTES, NAME_FEWER_FILES, beyond};
-use super::{HaproxyCfg, Line};
+use super::{Context, HaproxyCfg, Line};
 use crate::haproxy::Socket;
 use crate::model::printable;
 
 /// How an HAProxy on this machine was started.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Launch {
+    /// Its working directory.
+    pub folder: PathBuf,
     /// What follows each `-f`.
     pub configs: Vec<PathBuf>,
     /// What follows each `-S`, with its options.
@@ -32,7 +34,7 @@ impl Launch {
     }
 
     pub(super) fn parse(command_line: &str, folder: &Path) -> Self {
-        let mut launch = Self::default();
+        let mut launch = Self { folder: folder.into(), ..Self::default() };
         let mut words = command_line.split('\0').filter(|word| !word.is_empty());
         while let Some(word) = words.next() {
             match word {
@@ -48,8 +50,8 @@ impl Launch {
 }
 
 /// Takes files and folders, as `-f` does.
-pub fn read(paths: &[PathBuf]) -> Result<HaproxyCfg, String> {
-    let mut cfg = HaproxyCfg::default();
+pub fn read(paths: &[PathBuf], context: Context) -> Result<HaproxyCfg, String> {
+    let mut cfg = HaproxyCfg::new(context);
     let unreadable =
         |path: &Path, error: io::Error| format!("cannot read {}: {error}", printable(&path.to_string_lossy()));
     let mut room = MOST_BYTES;
@@ -81,14 +83,14 @@ fn files_at(path: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 /// A pid from another container can be that of a different HAProxy here, so its config has to declare `socket`.
-pub fn of_process(launch: Option<&Launch>, socket: &Socket) -> Result<HaproxyCfg, String> {
+pub fn of_process(launch: Option<&Launch>, socket: &Socket, context: Context) -> Result<HaproxyCfg, String> {
     let launch = launch.ok_or("HAProxy's process is not visible from here")?;
     // HAProxy has emptied a pipe, and reading it again would wait for ever.
     let is_pipe = |path: &&PathBuf| fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir());
     if let Some(pipe) = launch.configs.iter().find(is_pipe) {
         return Err(format!("{} is not a regular file", printable(&pipe.to_string_lossy())));
     }
-    let cfg = read(&launch.configs)?;
+    let cfg = read(&launch.configs, context)?;
     let is_master_socket = |flag: &String| is_at(socket, flag.split(',').next().unwrap_or_default());
     if cfg.socket_line(socket).is_none() && !launch.master_sockets.iter().any(is_master_socket) {
         return Err(format!("the files on HAProxy's command line do not plainly declare the socket {socket}"));

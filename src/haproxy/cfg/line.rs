@@ -7,6 +7,8 @@ use super::words::Words;
 pub struct Line {
     pub file: Arc<Path>,
     pub number: usize,
+    /// It stands in a branch of an `.if` that may or may not apply.
+    pub is_conditional: bool,
     pub(super) words: Words,
 }
 
@@ -17,6 +19,15 @@ impl Line {
 
     pub fn words_from(&self, index: usize) -> impl Iterator<Item = &str> {
         (index..).map_while(|index| self.words.get(index))
+    }
+
+    /// The words with their quotes and variables. Show these, since the value of a variable may be a secret.
+    pub fn written_from(&self, index: usize) -> impl Iterator<Item = &str> {
+        (index..).map_while(|index| self.words.written(index))
+    }
+
+    pub fn has_unknown_variable(&self) -> bool {
+        self.words.has_unknown_variable
     }
 
     /// The word after `keyword`.

@@ -1,21 +1,27 @@
 //! Reads as much of haproxy.cfg as `check`, `init` and the running agent need.
 
+mod conditions;
+mod context;
 mod declarations;
 mod find;
 mod limits;
 mod line;
 mod options;
+mod variables;
 mod words;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use context::Context;
 pub use find::{Launch, of_process, read, same_file};
 pub use line::Line;
 pub use options::{Options, Setting};
-pub use words::duration;
+pub use variables::{Extent, Variables};
+pub use words::{duration, escaped};
 
+use self::conditions::{Branches, Truth};
 use self::limits::{Load, MOST_LINES, MOST_LINES_WITH_DEFAULTS, MOST_WORDS_IN_A_LINE, beyond};
 use crate::model::{Server, printable};
 
@@ -48,6 +54,8 @@ pub struct Section {
     pub header: Line,
     /// Those of its `defaults` section, then its own.
     lines: Vec<Arc<Line>>,
+    /// The place of that `defaults` section.
+    defaults: Option<usize>,
     load: Load,
 }
 
@@ -62,9 +70,29 @@ pub struct ServerLine<'a> {
     pub options: Options<'a>,
 }
 
-impl ServerLine<'_> {
+impl<'a> ServerLine<'a> {
     pub fn is_slot(&self) -> bool {
         self.address.split(':').next() == Some(Server::SLOT_HOST)
+    }
+
+    /// Whether the server of this name comes from this line.
+    pub fn declares(&self, server: &str) -> bool {
+        if self.is_template {
+            server.strip_prefix(self.name).is_some_and(|number| number.parse::<u32>().is_ok())
+        } else {
+            server == self.name
+        }
+    }
+
+    /// Nothing if its port depends on the client's, or is not known.
+    pub fn port(&self) -> Option<&str> {
+        let (_, port) = self.address.rsplit_once(':')?;
+        port.parse::<u16>().is_ok_and(|number| number > 0 && !port.starts_with('+')).then_some(port)
+    }
+
+    /// The `port` of its check, unless that is the port for traffic.
+    pub fn separate_check_port(&self) -> Option<Setting<'a>> {
+        self.options.get("port").filter(|port| self.is_slot() || port.value != self.port())
     }
 }
 
@@ -81,9 +109,14 @@ impl Section {
         last.starts_with(keywords).then_some(last)
     }
 
+    /// Whether this line of the section is its own, and not one of its `defaults`.
+    pub fn owns(&self, line: &Line) -> bool {
+        line.file == self.header.file && line.number > self.header.number
+    }
+
     pub fn default_server(&self) -> Options<'_> {
         let mut options = Options::default();
-        self.all("default-server").for_each(|line| options.add(line.words_from(1), Some(line)));
+        self.all("default-server").for_each(|line| options.add_line(line, 1));
         options
     }
 
@@ -93,11 +126,11 @@ impl Section {
         for line in &self.lines {
             let is_template = line.starts_with("server-template");
             if line.starts_with("default-server") {
-                inherited.add(line.words_from(1), Some(line));
+                inherited.add_line(line, 1);
             } else if is_template || line.starts_with("server") {
                 let at = if is_template { 3 } else { 2 };
                 let mut options = inherited.clone();
-                options.add(line.words_from(at + 1), Some(line));
+                options.add_line(line, at + 1);
                 let (name, address) = (line.word(1).unwrap_or_default(), line.word(at).unwrap_or_default());
                 servers.push(ServerLine { line, name, address, is_template, options });
             }
@@ -109,8 +142,10 @@ impl Section {
 #[derive(Clone, Debug, Default)]
 pub struct HaproxyCfg {
     pub files: Vec<Arc<Path>>,
-    /// The first `.if`. Conditions are not evaluated: every branch is read.
+    /// The first condition that could not be decided. Each branch that may apply is read.
     pub condition: Option<Line>,
+    context: Context,
+    branches: Branches,
     sections: Vec<Section>,
     /// Places in `sections` by [`name_key`]: the latest `defaults` of each name, and the first of any other kind.
     by_name: HashMap<String, usize>,
@@ -126,15 +161,23 @@ fn name_key(kind: &str, name: &str) -> String {
 }
 
 impl HaproxyCfg {
+    pub fn new(context: Context) -> Self {
+        Self { context, ..Self::default() }
+    }
+
     /// Reads one more file, as one more `-f` does. It fails only at a limit.
     pub fn add(&mut self, file: &Path, text: &str) -> Result<(), String> {
         let file: Arc<Path> = file.into();
+        self.context.variables.prepare_for(text);
+        self.branches = Branches::default();
         for (number, text) in (1..).zip(text.lines()) {
             let at_line = |why| format!("{}: line {number}: {why}", printable(&file.to_string_lossy()));
             let too_many = || beyond(MOST_WORDS_IN_A_LINE, "words in a line", "HAProxy refuses it too, so shorten it");
-            let words = words::split(text, MOST_WORDS_IN_A_LINE).ok_or_else(|| at_line(too_many()))?;
+            let words = words::split(text, MOST_WORDS_IN_A_LINE, &mut self.context.variables);
+            let words = words.ok_or_else(|| at_line(too_many()))?;
             if words.count() > 0 {
-                self.add_line(Line { file: file.clone(), number, words }).map_err(at_line)?;
+                let is_conditional = self.branches.applies() == Truth::Maybe;
+                self.add_line(Line { file: file.clone(), number, is_conditional, words }).map_err(at_line)?;
             }
         }
         self.files.push(file);
@@ -143,13 +186,13 @@ impl HaproxyCfg {
 
     fn add_line(&mut self, line: Line) -> Result<(), String> {
         let first = line.word(0).unwrap_or_default();
-        if first == ".if" {
-            self.condition.get_or_insert(line);
-        } else if SECTIONS.contains(&first) {
-            self.open_section(line);
-        } else if let Some(section) = self.sections.last_mut() {
-            section.load.add(&line)?;
-            section.lines.push(line.into());
+        if first.starts_with('.') {
+            self.branches.follow(&line, &self.context);
+            if self.branches.applies() == Truth::Maybe {
+                self.condition.get_or_insert(line);
+            }
+        } else if self.branches.applies() != Truth::No {
+            self.apply(line)?;
         }
         self.lines_read += 1;
         if self.lines_read > MOST_LINES {
@@ -165,8 +208,23 @@ impl HaproxyCfg {
         Ok(())
     }
 
+    fn apply(&mut self, line: Line) -> Result<(), String> {
+        if SECTIONS.contains(&line.word(0).unwrap_or_default()) {
+            self.open_section(line);
+        } else if let Some(section) = self.sections.last_mut() {
+            if section.header.word(0) == Some("global") {
+                let is_certain = !line.is_conditional && !line.has_unknown_variable();
+                self.context.variables.follow(&line.words_from(0).collect::<Vec<_>>(), is_certain);
+            }
+            section.load.add(&line)?;
+            section.lines.push(line.into());
+        }
+        Ok(())
+    }
+
     fn open_section(&mut self, header: Line) {
-        let defaults = self.defaults_for(&header);
+        let place_of_defaults = self.defaults_for(&header);
+        let defaults = place_of_defaults.and_then(|place| self.sections.get(place));
         let lines = defaults.map(|section| section.lines.clone()).unwrap_or_default();
         let load = defaults.map(|section| section.load).unwrap_or_default();
         let place = self.sections.len();
@@ -183,15 +241,24 @@ impl HaproxyCfg {
             }
         }
         self.lines_inherited += lines.len();
-        self.sections.push(Section { header, lines, load });
+        self.sections.push(Section { header, lines, defaults: place_of_defaults, load });
     }
 
-    fn defaults_for(&self, header: &Line) -> Option<&Section> {
+    fn defaults_for(&self, header: &Line) -> Option<usize> {
         match (header.word(0), header.value("from")) {
-            (_, Some(name)) => self.section("defaults", name),
-            (Some("backend" | "listen"), None) => self.sections.get(self.latest_defaults?),
+            (_, Some(name)) => self.by_name.get(&name_key("defaults", name)).copied(),
+            (Some("backend" | "listen"), None) => self.latest_defaults,
             _ => None,
         }
+    }
+
+    pub fn defaults_of(&self, section: &Section) -> Option<&Section> {
+        self.sections.get(section.defaults?)
+    }
+
+    /// Every `backend` and `listen` section.
+    pub fn backends(&self) -> impl Iterator<Item = &Section> {
+        self.sections.iter().filter(|section| matches!(section.header.word(0), Some("backend" | "listen")))
     }
 
     pub fn sections<'a>(&'a self, kind: &str) -> impl DoubleEndedIterator<Item = &'a Section> {

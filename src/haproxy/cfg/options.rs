@@ -6,6 +6,8 @@ use super::Line;
 pub struct Setting<'a> {
     pub keyword: &'a str,
     pub value: Option<&'a str>,
+    /// The value with its quotes and variables.
+    written: Option<&'a str>,
     /// Absent for drainward's own `server_options`.
     pub line: Option<&'a Line>,
 }
@@ -13,7 +15,7 @@ pub struct Setting<'a> {
 impl std::fmt::Display for Setting<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.keyword)?;
-        self.value.map_or(Ok(()), |value| write!(f, " {value}"))
+        self.written.map_or(Ok(()), |value| write!(f, " {value}"))
     }
 }
 
@@ -21,14 +23,24 @@ impl std::fmt::Display for Setting<'_> {
 pub struct Options<'a>(Vec<Setting<'a>>);
 
 impl<'a> Options<'a> {
-    /// A later word replaces an earlier one, or cancels it.
-    pub fn add(&mut self, words: impl IntoIterator<Item = &'a str>, line: Option<&'a Line>) {
-        let mut words = words.into_iter();
-        while let Some(keyword) = words.next() {
+    /// From words that stand in no line of haproxy.cfg.
+    pub fn of(words: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut options = Self::default();
+        options.add(words.into_iter().map(|word| (word, word)), None);
+        options
+    }
+
+    pub(super) fn add_line(&mut self, line: &'a Line, first_word: usize) {
+        self.add(line.words_from(first_word).zip(line.written_from(first_word)), Some(line));
+    }
+
+    /// Takes each word as it is meant and as it is written. A later word replaces an earlier one, or cancels it.
+    fn add(&mut self, mut words: impl Iterator<Item = (&'a str, &'a str)>, line: Option<&'a Line>) {
+        while let Some((keyword, _)) = words.next() {
             let cancelled = if keyword == "enabled" { Some("disabled") } else { keyword.strip_prefix("no-") };
             self.0.retain(|setting| setting.keyword != keyword && Some(setting.keyword) != cancelled);
-            let value = if stands_alone(keyword) { None } else { words.next() };
-            self.0.push(Setting { keyword, value, line });
+            let (value, written) = if stands_alone(keyword) { None } else { words.next() }.unzip();
+            self.0.push(Setting { keyword, value, written, line });
         }
     }
 

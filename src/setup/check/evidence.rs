@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use crate::api::try_access_files;
 use crate::config::{BackendConfig, Config};
 use crate::daemon::{Inspection, describe_master_fault};
-use crate::haproxy::cfg::{self as haproxy_cfg, HaproxyCfg, Launch, same_file};
+use crate::haproxy::cfg::{self as haproxy_cfg, Context, HaproxyCfg, Launch, same_file};
 use crate::haproxy::{Command, Connection, Level, Master, Socket, SocketError, StatRow, parse_stat};
 use crate::model::BackendName;
 
@@ -45,9 +45,9 @@ pub struct Unwritable {
     pub error: std::io::Error,
 }
 
-pub async fn gather(config: Arc<Config>, live: Inspection, given: Option<HaproxyCfg>) -> Evidence {
+pub async fn gather(config: Arc<Config>, live: Inspection, given: Option<HaproxyCfg>, context: Context) -> Evidence {
     let launch = Launch::of(live.info.pid);
-    let cfg = given.map_or_else(|| haproxy_cfg::of_process(launch.as_ref(), &config.socket), Ok);
+    let cfg = given.map_or_else(|| haproxy_cfg::of_process(launch.as_ref(), &config.socket, context), Ok);
     let found = live.through_master.then_some(&config.socket);
     let master = match config.master_socket.as_ref().or(found) {
         Some(socket) => Some(ask_master(socket, live.info.pid).await),
@@ -56,6 +56,7 @@ pub async fn gather(config: Arc<Config>, live: Inspection, given: Option<Haproxy
     let shares_state_file = |name: &BackendName| {
         let (cfg, kept) = cfg.as_ref().ok().zip(config.server_state_file.as_ref())?;
         let loaded = if kept.is_per_backend() { cfg.own_state_file(name.as_str())? } else { cfg.state_file()?.1 };
+        let loaded = launch.as_ref().map_or(Path::new(""), |launch| &launch.folder).join(loaded);
         same_file(&loaded, &kept.path_for(name)).then(|| name.clone())
     };
     let is_from_its_file = |name: &BackendName, table: &BackendConfig| {

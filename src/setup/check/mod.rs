@@ -7,22 +7,30 @@ mod rules;
 use std::sync::Arc;
 
 pub use finding::{Finding, Level};
-pub use rules::{QUICK_CHECK, SLOT_OPTIONS, is_common};
 
 use crate::config::Config;
-use crate::haproxy::cfg::HaproxyCfg;
+use crate::haproxy::cfg::{Context, HaproxyCfg};
 
 /// `cfg` is the haproxy.cfg that the user has named, if any.
-pub async fn check(config: Arc<Config>, cfg: Option<HaproxyCfg>) -> Vec<Finding> {
+pub async fn check(config: Arc<Config>, cfg: Option<HaproxyCfg>, context: Context) -> Vec<Finding> {
     match crate::daemon::inspect(config.clone()).await {
-        Ok(inspection) => rules::judge(&evidence::gather(config, inspection, cfg).await),
-        Err(why) => {
-            let line =
-                cfg.as_ref().and_then(|cfg| cfg.socket_line(&config.socket).or(cfg.global("stats socket").next()));
-            vec![
-                Finding::relayed(Level::Error, "socket", &why).at(line),
-                Finding::unseen("socket", "sources, peers and backends are checked once HAProxy answers"),
-            ]
-        }
+        Ok(inspection) => rules::judge(&evidence::gather(config, inspection, cfg, context).await),
+        Err(why) => vec![
+            socket_fault(&why, &config, cfg.as_ref()),
+            Finding::unseen("socket", "sources, peers and backends are checked once HAProxy answers"),
+        ],
+    }
+}
+
+fn socket_fault(why: &str, config: &Config, cfg: Option<&HaproxyCfg>) -> Finding {
+    let finding = Finding::relayed(Level::Error, "socket", why);
+    let Some(cfg) = cfg else { return finding };
+    match cfg.socket_line(&config.socket).or(cfg.global("stats socket").next()) {
+        Some(line) => finding.at(line),
+        // A master socket is on no line of haproxy.cfg.
+        None if why.contains("master") => finding,
+        None => finding
+            .fix("haproxy.cfg has no `stats socket` line; add the lines that `drainward init --patch` prints, and reload")
+            .at(cfg.sections("global").next().map(|section| &section.header)),
     }
 }

@@ -83,10 +83,17 @@ fn haproxy_cfg(evidence: &Evidence) -> Vec<Finding> {
             .fix("reload HAProxy, and check again")
     });
     let condition = cfg.condition.as_ref().map(|line| {
-        Finding::unseen("haproxy-config", "conditions are not evaluated: every branch is taken to apply").at(line)
+        Finding::unseen("haproxy-config", "it is not known whether this condition holds, so its branches all count")
+            .at(line)
     });
     let read = read.map(|files| Finding::ok("haproxy-config", format!("read {files}")));
-    [read, edited, condition].into_iter().flatten().collect()
+    let lines = evidence.live.backends.iter().filter_map(|backend| cfg.backend(backend.name.as_str()));
+    let mut lines = lines.flat_map(|section| section.all("server").chain(section.all("default-server")));
+    let variable = lines.find(|line| line.has_unknown_variable()).map(|line| {
+        Finding::unseen("haproxy-config", "the value of a variable is not known, so this line is not checked in full")
+            .at(line)
+    });
+    [read, edited, condition, variable].into_iter().flatten().collect()
 }
 
 fn unwritable(Unwritable { key, folder, error }: &Unwritable) -> Finding {

@@ -6,9 +6,13 @@ use super::subject::{Rule, Subject};
 use crate::haproxy::cfg::Options;
 use crate::model::{Mode, Strategy};
 use crate::setup::check::{Finding, Level};
+use crate::setup::sessions::is_hash;
 
 pub(super) const RULES: &[Rule] =
     &[static_algorithm, sticky_at_reload, hash_affinity, hash_key, canary_shares, redispatch];
+
+/// No change of a hash leaves every key where it is.
+const MOVES_KEYS: &str = "That moves most keys to another server once, so choose the moment";
 
 impl Subject<'_> {
     /// Without its arguments.
@@ -39,7 +43,7 @@ impl Subject<'_> {
     }
 
     fn hashes(&self) -> bool {
-        matches!(self.algorithm(), "source" | "uri" | "url_param" | "hdr" | "rdp-cookie" | "hash")
+        is_hash(self.algorithm())
     }
 }
 
@@ -63,7 +67,7 @@ fn static_algorithm(it: &Subject<'_>) -> Option<Finding> {
                 "static-balance",
                 format!("without `hash-type consistent`, `balance {algorithm}` refuses {refuses}"),
             )
-            .fix("add `hash-type consistent`")
+            .fix(format!("add `hash-type consistent`. {MOVES_KEYS}"))
         }
     };
     Some(finding.at(it.line_for("balance")))
@@ -79,9 +83,11 @@ fn sticky_at_reload(it: &Subject<'_>) -> Option<Finding> {
 }
 
 fn hash_affinity(it: &Subject<'_>) -> Option<Finding> {
-    (it.hashes() && !it.has_persistence()).then(|| {
-        let why = format!("`balance {}` moves a server's clients away as soon as it drains", it.algorithm());
-        let fix = "if they have sessions to keep, add a `cookie` line, or a `stick-table` and `stick on`";
+    // With one server in service, the hash chooses nothing.
+    let has_choice = it.has_source() || it.servers().nth(1).is_some();
+    (it.hashes() && has_choice && !it.has_persistence()).then(|| {
+        let why = "clients stick by a hash alone, so they move to other servers as soon as one drains";
+        let fix = "if they have sessions to keep, add a `stick-table` with `peers`, and `stick on` what the hash takes";
         Finding::warning("hash-affinity", why).fix(fix).at(it.line_for("balance"))
     })
 }
@@ -116,9 +122,9 @@ fn hash_key(it: &Subject<'_>) -> Option<Finding> {
          replica, or keep clients with a `cookie` line"
             .to_owned()
     } else if it.hashes_consistently() {
-        format!("add `hash-key addr-port` to {home}")
+        format!("add `hash-key addr-port` to {home}. {MOVES_KEYS}")
     } else {
-        format!("write `hash-type consistent`, and add `hash-key addr-port` to {home}")
+        format!("write `hash-type consistent`, and add `hash-key addr-port` to {home}. {MOVES_KEYS}")
     };
     let slots = it.slot_lines().find(|slot| !goes_by_address(&slot.options)).map(|slot| slot.line);
     Some(Finding::new(level, "hash-key", why).fix(fix).at(slots.or(it.line_for("balance"))))
@@ -134,17 +140,25 @@ fn canary_shares(it: &Subject<'_>) -> Option<Finding> {
         }
         _ => return None,
     };
-    Some(Finding::new(level, "canary-balance", why).fix("write `balance roundrobin`").at(it.line_for("balance")))
+    let fix = "set `strategy = \"cutover\"`, which needs no weights. A canary needs `balance roundrobin`";
+    Some(Finding::new(level, "canary-balance", why).fix(fix).at(it.line_for("balance")))
 }
 
 fn redispatch(it: &Subject<'_>) -> Option<Finding> {
     it.section?;
     let no_retries = it.setting("retries").filter(|line| line.word(1) == Some("0"));
     let redispatches = it.setting("option redispatch").is_some_and(|line| line.word(2) != Some("0"));
-    (no_retries.is_some() || !redispatches).then(|| {
-        let why =
-            "a server that dies between two checks, or that a reload adds unchecked, fails the requests sent to it";
-        let fix = "write `retries 3` and `option redispatch 1`";
-        Finding::warning("redispatch", why).fix(fix).at(no_retries.or(it.line_for("option redispatch")))
-    })
+    let fix = match (no_retries, redispatches) {
+        (None, true) => return None,
+        (None, false) => "add `option redispatch 1`",
+        (Some(_), true) => "write `retries 3`",
+        (Some(_), false) => "write `retries 3` and `option redispatch 1`",
+    };
+    if !it.has_source() {
+        // A person stops these servers only after their drain, so no deploy depends on it.
+        let hint = format!("a deploy needs no retries; to hide a server that crashes, {fix}");
+        return (!it.is_lone()).then(|| Finding::ok("redispatch", hint));
+    }
+    let why = "a server that dies between two checks, or that a reload adds unchecked, fails the requests sent to it";
+    Some(Finding::warning("redispatch", why).fix(fix).at(no_retries.or(it.line_for("option redispatch"))))
 }

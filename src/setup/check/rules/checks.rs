@@ -1,13 +1,15 @@
 //! Whether a passed check proves a server, and a drained one is really left in peace.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
-use super::room::QUICK_CHECK;
-use super::subject::{Rule, Subject, home_of};
-use crate::haproxy::cfg::{Line, Options, duration};
-use crate::model::{DrainChecks, Origin};
+use super::subject::{LEAVE_ALONE, Rule, Subject, home_of};
+use crate::haproxy::cfg::{Line, Options, ServerLine, duration};
+use crate::model::{Destination, DrainChecks, Origin, Server};
 use crate::setup::check::finding::some_of;
 use crate::setup::check::{Finding, Level};
+use crate::setup::roles;
+use crate::setup::slot_line::QUICK_CHECK;
 
 pub(super) const RULES: &[Rule] = &[
     no_check,
@@ -27,14 +29,14 @@ pub(super) const RULES: &[Rule] = &[
 const SLOW: Duration = Duration::from_secs(10);
 
 impl<'a> Subject<'a> {
-    /// The lines that say what a check does, in the backend and in the `healthcheck` sections of its servers.
-    pub(super) fn check_rules(&self) -> Vec<&'a Line> {
-        let mut rules: Vec<&Line> = self.setting("option httpchk").into_iter().collect();
-        let named = self.uses("healthcheck").filter_map(|setting| self.cfg?.section("healthcheck", setting.value?));
-        for section in self.section.into_iter().chain(named) {
-            rules.extend(section.all("type").chain(section.all("http-check")).chain(section.all("tcp-check")));
-        }
-        rules
+    fn check_rules(&self) -> Vec<&'a Line> {
+        let Some((cfg, section)) = self.cfg.zip(self.section) else { return Vec::new() };
+        roles::check_rules(cfg, section, self.all_options())
+    }
+
+    /// Where a person restarts the servers, a second port is usual, and only that person knows what it proves.
+    fn level_of_check_port(&self) -> Level {
+        if self.brings_servers_in() { Level::Warning } else { Level::Unseen }
     }
 
     /// The first `connect` rule, if every one of them names an `addr`, or every one a `port`.
@@ -54,13 +56,38 @@ fn no_check(it: &Subject<'_>) -> Option<Finding> {
             Finding::warning("no-check", why("added servers")).fix(format!("add `{QUICK_CHECK}` to `server_options`")),
         );
     }
-    let unchecked = it.servers().filter(|server| server.is_unchecked() && server.origin != Origin::Added);
-    let finding = Finding::warning("no-check", why(&some_of(unchecked.map(|server| &server.name))?));
-    let fix = match it.is_another_tools() {
-        true => "give the app a health check".into(),
-        false => format!("add `{QUICK_CHECK}` to their lines"),
+    // A check of `0.0.0.0` fails, and one of a lone server could only take the whole backend down.
+    let can_gain = |server: &&Server| server.origin != Origin::Added && server.destination() != Destination::Anywhere;
+    let unchecked: Vec<&Server> = it.servers().filter(can_gain).filter(|server| server.is_unchecked()).collect();
+    if unchecked.is_empty() || it.is_lone() {
+        return None;
+    }
+    let lacks_port = |server: &&Server| {
+        let has_check_port = it.line_of(server).is_some_and(|line| line.options.has("port"));
+        matches!(server.destination(), Destination::AnyPort(_)) && !has_check_port
     };
-    Some(finding.fix(fix).at(it.lines.iter().find(|line| is_unchecked(&line.options)).map(|line| line.line)))
+    let fix = if it.is_another_tools() {
+        "give the app a health check".to_owned()
+    } else if unchecked.iter().all(|server| server.origin == Origin::Slot) {
+        format!("add `{QUICK_CHECK}` to the slots' line")
+    } else if unchecked.iter().any(lacks_port) {
+        "add `check port PORT` to their lines, with a port on which each of them listens".to_owned()
+    } else {
+        "add `check` to their lines".to_owned()
+    };
+    let caution = match it.check_rules().first() {
+        Some(_) => ". Make sure first that they pass the backend's check rules, which have never run on them",
+        None => "",
+    };
+    let who = match it.section {
+        Some(_) => "these servers".to_owned(),
+        None => some_of(unchecked.iter().map(|server| &server.name))?,
+    };
+    let names: HashSet<&str> = unchecked.iter().map(|server| server.name.as_str()).collect();
+    let is_meant =
+        |line: &&ServerLine<'_>| is_unchecked(&line.options) && (line.is_template || names.contains(line.name));
+    let lines = it.lines.iter().filter(is_meant).map(|line| line.line);
+    Some(Finding::warning("no-check", why(&who)).fix(fix + caution).at_each(lines))
 }
 
 fn external_check(it: &Subject<'_>) -> Option<Finding> {
@@ -117,7 +144,7 @@ fn check_address(it: &Subject<'_>) -> Option<Finding> {
 
 fn check_port(it: &Subject<'_>) -> Option<Finding> {
     // A role is told by another program than the one that takes the traffic.
-    if it.policy.checks_roles() {
+    if it.has_roles() || it.is_lone() {
         return None;
     }
     port_of_servers(it).or_else(|| port_of_rules(it))
@@ -133,20 +160,17 @@ fn port_of_rules(it: &Subject<'_>) -> Option<Finding> {
     let unproven = addresses.find(|address| !ports.contains(&address.port()))?;
     let why = format!("no `connect` rule proves that port {}, which takes the traffic, is open", unproven.port());
     let fix = "have the app pass only once it takes traffic, or end the rules with a `connect` that has no `port`";
-    Some(Finding::warning("check-port", why).fix(fix).at(line))
+    Some(Finding::new(it.level_of_check_port(), "check-port", why).fix(fix).at(line))
 }
 
 fn port_of_servers(it: &Subject<'_>) -> Option<Finding> {
-    let is_its_own = |address: &str, port: &str| address.rsplit_once(':').is_some_and(|(_, own)| own == port);
-    let apart = it.lines.iter().filter_map(|line| {
-        line.options
-            .get("port")
-            .filter(|port| line.is_slot() || !is_its_own(line.address, port.value.unwrap_or_default()))
-    });
+    // A server without a port of its own cannot be checked in any other way.
+    let apart = it.lines.iter().filter(|line| line.port().is_some()).filter_map(ServerLine::separate_check_port);
     let setting = apart.chain(it.added.as_ref().and_then(|options| options.get("port"))).next()?;
-    let why = format!("a check on `{setting}` does not prove that the port for traffic is open");
-    let fix = format!("remove `{setting}` from {}, or have the app pass only once it takes traffic", home_of(setting));
-    Some(Finding::warning("check-port", why).fix(fix).at(setting.line))
+    let why = "a check on another port does not prove that the port for traffic is open";
+    let fix = "keep the check, and have it pass only once the app takes traffic. If it tells a primary from its \
+        replicas, set `check_means = \"role\"`";
+    Some(Finding::new(it.level_of_check_port(), "check-port", why).fix(fix).at(setting.line))
 }
 
 fn tracked_slot(it: &Subject<'_>) -> Option<Finding> {
@@ -171,30 +195,39 @@ fn probe_route(it: &Subject<'_>) -> Option<Finding> {
 }
 
 fn slow_check(it: &Subject<'_>) -> Option<Finding> {
-    let mut intervals = it.uses("inter").filter(|_| !it.is_another_tools());
+    let mut intervals = it.uses("inter").filter(|_| !it.is_another_tools() && !it.is_lone());
     let setting = intervals.find(|setting| setting.value.and_then(duration).is_some_and(|inter| inter > SLOW))?;
     let why = format!("with `{setting}`, a server that is ready can wait that long for its first check");
-    let fix = format!("write `inter 1s fastinter 100ms downinter 250ms` in {}", home_of(setting));
+    let mut fix = format!("write `inter 2s` in {}", home_of(setting));
+    // Without `timeout check`, `inter` is also the time that a check may take.
+    if it.setting("timeout check").is_none() {
+        fix += &format!(", and add `timeout check {}` so that a slow check still passes", setting.value?);
+    }
     Some(Finding::warning("slow-check", why).fix(fix).at(setting.line))
 }
 
 fn shutdown_sessions(it: &Subject<'_>) -> Option<Finding> {
-    // It is what takes clients off a primary that has been demoted.
-    if it.policy.checks_roles() {
+    // It is what takes clients off a primary that has been demoted, and not every check of a role can be recognised.
+    let is_checked_apart = it.all_options().any(|options| options.has("port") || options.has("track"));
+    if it.has_roles() || it.has_backups() || is_checked_apart || !it.is_http() || it.is_lone() {
         return None;
     }
     let setting = it.uses("on-marked-down").find(|setting| setting.value == Some("shutdown-sessions"))?;
     let why =
         format!("`{setting}` cuts the requests of a draining server that fails its check or reaches drain_timeout");
-    let fix =
-        format!("remove it from {}; `kill_at_timeout = true` closes what is left at the timeout", home_of(setting));
+    let fix = format!(
+        "if the check tells a primary from its replicas, keep it and set `check_means = \"role\"`. \
+         Otherwise remove it from {}",
+        home_of(setting)
+    );
     Some(Finding::warning("on-marked-down", why).fix(fix).at(setting.line))
 }
 
 fn persist(it: &Subject<'_>) -> Option<Finding> {
     let line = it.setting("option persist").or(it.setting("force-persist"))?;
     let why = "this sends sticky clients to a server that is retired, after `wait --drained` has said yes";
-    Some(Finding::error("persist", why).fix("remove it, or write `no option persist` in the backend").at(line))
+    let fix = format!("{LEAVE_ALONE}. To have it managed, you would have to do without this line");
+    Some(Finding::error("persist", why).fix(fix).caused_by(line))
 }
 
 fn use_server(it: &Subject<'_>) -> Option<Finding> {
@@ -202,5 +235,6 @@ fn use_server(it: &Subject<'_>) -> Option<Finding> {
     let line = it.section?.all("use-server").find(|line| line.word(1).is_some_and(is_managed))?;
     let why =
         "`use-server` sends new clients to a server whatever its weight, so its drain may last until drain_timeout";
-    Some(Finding::warning("use-server", why).fix("remove the rule, or name the server in `ignore`").at(line))
+    let fix = "give such a drain a `--deadline`, or name the server in `ignore`";
+    Some(Finding::warning("use-server", why).fix(fix).at(line))
 }

@@ -35,8 +35,7 @@ impl<'a> Subject<'a> {
 
 /// Before 3.0, neither a new address nor `del server` closes an idle connection that belongs to one client.
 fn private_connections(it: &Subject<'_>) -> Option<Finding> {
-    let is_http = it.evidence.live.catalog.backends.get(&it.preview.name).is_some_and(|proxy| proxy.http);
-    if it.release() >= (3, 0) || !is_http || !it.brings_servers_in() || it.closes_server_connections() {
+    if it.release() >= (3, 0) || !it.is_http() || !it.brings_servers_in() || it.closes_server_connections() {
         return None;
     }
     let (cause, line) = it.cause_of_private_connections()?;
@@ -55,10 +54,7 @@ fn on_marked_up(it: &Subject<'_>) -> Option<Finding> {
         "`{setting}` does nothing when the agent brings a server in, since that comes UP at weight 0: the backups keep \
          their connections"
     );
-    let fix = format!(
-        "send `shutdown sessions server` for each backup after an `undrain`, or remove `on-marked-up` from {}",
-        home_of(setting)
-    );
+    let fix = "send `shutdown sessions server` for each backup after an `undrain`, or name the server in `ignore`";
     Some(Finding::warning("on-marked-up", why).fix(fix).at(setting.line))
 }
 

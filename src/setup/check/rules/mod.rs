@@ -5,21 +5,23 @@ mod balance;
 mod checks;
 mod connections;
 mod fleet;
+mod floor;
 mod reloads;
+mod removals;
 mod room;
 mod source;
 mod stickiness;
 mod subject;
 mod unsupported;
 
-pub use room::{QUICK_CHECK, SLOT_OPTIONS, is_common};
-
 use self::subject::{Rule, Subject};
 use super::evidence::Evidence;
+use super::finding::merge;
 use super::{Finding, Level};
 
-const RULES: [&[Rule]; 8] = [
+const RULES: [&[Rule]; 10] = [
     source::RULES,
+    floor::RULES,
     unsupported::RULES,
     room::RULES,
     checks::RULES,
@@ -27,6 +29,7 @@ const RULES: [&[Rule]; 8] = [
     balance::RULES,
     connections::RULES,
     reloads::RULES,
+    removals::RULES,
 ];
 
 pub fn judge(evidence: &Evidence) -> Vec<Finding> {
@@ -34,11 +37,11 @@ pub fn judge(evidence: &Evidence) -> Vec<Finding> {
     findings.extend(reloads::grace(evidence));
     for preview in &evidence.live.backends {
         let mut own = source::of_answer(preview);
-        if let Some(subject) = Subject::new(evidence, preview) {
+        if let Some(subject) = Subject::new(evidence, preview).filter(|subject| !subject.is_left_alone()) {
             own.extend(RULES.into_iter().flatten().filter_map(|rule| rule(&subject)));
         }
         own.sort_by_key(|finding| (finding.level != Level::Ok, std::cmp::Reverse(finding.level)));
-        findings.extend(own.into_iter().map(|finding| Finding { backend: Some(preview.name.clone()), ..finding }));
+        findings.extend(own.into_iter().map(|finding| finding.of(&preview.name)));
     }
-    findings
+    merge(findings)
 }

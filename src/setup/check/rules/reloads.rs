@@ -1,15 +1,14 @@
 //! Whether a reload of HAProxy finds the servers as they are.
 
 use super::subject::{Rule, Subject};
-use crate::haproxy::cfg::duration;
+use crate::haproxy::cfg::{duration, escaped};
 use crate::model::Mode;
 use crate::setup::check::evidence::Evidence;
 use crate::setup::check::{Finding, Level};
+use crate::setup::state_file::{LOAD, place_to_load};
 
 pub(super) const RULES: &[Rule] =
     &[no_state_file, state_file_not_loaded, zero_warning, starts_down, no_backend_file, backend_file_not_loaded];
-
-const LOAD: &str = "load-server-state-from-file";
 
 /// It is a global keyword from 2.5, and one of a proxy before.
 pub(super) fn grace(evidence: &Evidence) -> Option<Finding> {
@@ -20,7 +19,9 @@ pub(super) fn grace(evidence: &Evidence) -> Option<Finding> {
     let why = "with `grace`, an old worker still takes new clients after a reload, and sends them to servers that have \
         been drained since";
     Some(
-        Finding::error("grace", why).fix("remove `grace`, which is not meant for an HAProxy that is reloaded").at(line),
+        Finding::error("grace", why)
+            .fix("remove `grace`, which is not meant for an HAProxy that is reloaded")
+            .caused_by(line),
     )
 }
 
@@ -55,17 +56,22 @@ fn state_file_not_loaded(it: &Subject<'_>) -> Option<Finding> {
         |level, why: &str| Finding::new(level, "state-file", format!("a reload would not load {kept}: {why}"));
     let (scope, which, line, loaded, fix) = if file.is_per_backend() {
         let fix = format!("write `server-state-file-name {kept}`, or set `server-state-base` to its folder");
-        ("local", "its own", it.line_for(LOAD), cfg.own_state_file(it.preview.name.as_str())?, fix)
+        ("local", "the backend's own", it.line_for(LOAD), cfg.own_state_file(it.preview.name.as_str())?, fix)
     } else if let Some((line, loaded)) = cfg.state_file() {
         let fix = "give `server-state-file` and `server_state_file` the same path".into();
         ("global", "the global", Some(line), loaded, fix)
     } else {
-        let fix = format!("add `server-state-file {kept}` to `global`, and `{LOAD} global` to `defaults`");
-        return Some(finding(Level::Error, "haproxy.cfg names no state file").fix(fix));
+        let fix = format!(
+            "add `server-state-file {}` to `global`, and `{LOAD} global` below each line that is named here. \
+             `drainward init --patch` prints such lines",
+            escaped(&path.to_string_lossy())
+        );
+        let finding = finding(Level::Error, "haproxy.cfg names no state file");
+        return Some(finding.fix(fix).at(place_to_load(cfg, section, "global")));
     };
-    if section.setting(LOAD).and_then(|line| line.word(1)) != Some(scope) {
-        let finding = finding(Level::Error, &format!("this backend does not ask for {which} state file"));
-        return Some(finding.fix(format!("write `{LOAD} {scope}`")).at(it.line_for(LOAD)));
+    if let Some(place) = place_to_load(cfg, section, scope) {
+        let finding = finding(Level::Error, &format!("haproxy.cfg does not ask for {which} state file"));
+        return Some(finding.fix(format!("add `{LOAD} {scope}` below each line that is named here")).at(place));
     }
     let why = format!("haproxy.cfg names {}", loaded.display());
     let finding = match () {
@@ -96,7 +102,11 @@ fn zero_warning(it: &Subject<'_>) -> Option<Finding> {
     } else {
         return None;
     };
-    Some(Finding::error("zero-warning", format!("with {name}, {why}")).fix(fix).at(line))
+    let finding = Finding::error("zero-warning", format!("with {name}, {why}")).fix(fix);
+    Some(match line {
+        Some(line) => finding.caused_by(line),
+        None => finding,
+    })
 }
 
 fn starts_down(it: &Subject<'_>) -> Option<Finding> {

@@ -1,9 +1,10 @@
 //! Whether new endpoints can get in, and speak to their servers as the present ones do.
 
 use super::subject::{Rule, Subject};
-use crate::haproxy::cfg::{Options, Setting};
+use crate::haproxy::cfg::{Options, ServerLine, Setting};
 use crate::model::{EndpointState, Mode, Origin, Server, counted};
 use crate::setup::check::{Finding, Level};
+use crate::setup::slot_line::{SLOT_OPTIONS, is_common, slot_line};
 
 pub(super) const RULES: &[Rule] = &[
     no_way_in,
@@ -17,10 +18,6 @@ pub(super) const RULES: &[Rule] = &[
     unlike_the_rest,
 ];
 
-/// How every slot's line has to end.
-pub const SLOT_OPTIONS: &str = "disabled init-addr last,127.0.0.1";
-pub const QUICK_CHECK: &str = "check inter 1s fastinter 100ms downinter 250ms";
-
 fn no_way_in(it: &Subject<'_>) -> Option<Finding> {
     let version = &it.evidence.live.info.version.text;
     let why = match (it.policy.mode, it.mode) {
@@ -31,8 +28,7 @@ fn no_way_in(it: &Subject<'_>) -> Option<Finding> {
         (_, Mode::Slots) if it.slots().next().is_none() => "it has no slots".into(),
         _ => return None,
     };
-    let fix =
-        format!("add `server-template s 64 slot.invalid:80 {QUICK_CHECK} {SLOT_OPTIONS}`, with `servers = \"auto\"`");
+    let fix = format!("add `{}`, with `servers = \"auto\"`", slot_line(it.section).text);
     Some(Finding::error("no-slots", format!("no endpoint can be put in: {why}")).fix(fix).at(it.header()))
 }
 
@@ -126,23 +122,25 @@ fn changes_the_protocol(setting: &Setting<'_>) -> bool {
     matches!(setting.keyword, "ssl" | "proto" | "namespace" | "socks4") || setting.keyword.starts_with("send-proxy")
 }
 
-/// It says how to reach any server of the backend, and is not about one server, DNS or the pace of checks.
-pub fn is_common(setting: &Setting<'_>) -> bool {
-    const OWN: &str = "addr agent-addr agent-check agent-inter agent-port agent-send backup check cookie disabled \
-        downinter enabled fall fastinter guid id init-addr init-state inter on-marked-down port redir resolve-net \
-        resolve-opts resolve-prefer resolvers rise track weight";
-    !OWN.split(' ').any(|own| own == setting.keyword) && !setting.keyword.starts_with("no-")
+/// The port on which all declared servers are checked. New ones without it might pass whatever their role.
+fn common_check_port<'a>(it: &Subject<'a>) -> Option<Setting<'a>> {
+    let mut ports = it.lines.iter().filter(|line| !line.is_slot()).map(ServerLine::separate_check_port);
+    let first = ports.next()??;
+    ports.all(|port| port.is_some_and(|port| port.value == first.value)).then_some(first)
 }
 
 fn unlike_the_rest(it: &Subject<'_>) -> Option<Finding> {
     let declared = it.lines.iter().filter(|line| !line.is_slot()).map(|line| &line.options);
     let defaults =
         it.section.filter(|_| it.added.is_some()).map(|section| section.default_server()).unwrap_or_default();
-    let protocol = declared.flat_map(Options::iter).filter(changes_the_protocol);
+    // `ssl` does not load without `verify` or `ca-file`, so a protocol comes with the other options of its server.
+    let lacks = |setting: &Setting<'_>| it.newcomers().any(|options| !options.has(setting.keyword));
+    let unlike = declared.filter(|options| options.iter().filter(changes_the_protocol).any(|setting| lacks(&setting)));
+    let protocol = unlike.flat_map(Options::iter).filter(is_common);
     let mut lacking: Vec<Setting<'_>> = Vec::new();
-    for setting in defaults.iter().filter(is_common).chain(protocol) {
+    for setting in defaults.iter().filter(is_common).chain(protocol).chain(common_check_port(it)) {
         let is_new = !lacking.iter().any(|known| known.keyword == setting.keyword);
-        if is_new && it.newcomers().any(|options| !options.has(setting.keyword)) {
+        if is_new && lacks(&setting) {
             lacking.push(setting);
         }
     }
@@ -152,7 +150,8 @@ fn unlike_the_rest(it: &Subject<'_>) -> Option<Finding> {
         let finding = Finding::error(code, "its servers use TLS, so the agent adds no plain one");
         return plain.then(|| finding.fix("put their `ssl` options in `server_options`"));
     };
-    let level = if lacking.iter().any(changes_the_protocol) { Level::Error } else { Level::Warning };
+    let misleads = |setting: &Setting<'_>| changes_the_protocol(setting) || setting.keyword == "port";
+    let level = if lacking.iter().any(misleads) { Level::Error } else { Level::Warning };
     let words = lacking.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ");
     let why = format!("new servers will lack `{words}`, which they do not inherit from this line");
     let fix = match lacking.iter().find(|setting| is_only_for_the_config(setting)) {

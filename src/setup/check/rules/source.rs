@@ -8,7 +8,7 @@ use crate::model::{Address, Destination, EndpointState, Listing, Mode, Origin, S
 use crate::setup::check::finding::some_of;
 use crate::setup::check::{Finding, Level};
 
-pub(super) const RULES: &[Rule] = &[not_in_cfg, empty, vanished, unlistable, undeclared, no_spare];
+pub(super) const RULES: &[Rule] = &[not_in_cfg, empty, vanished, unlistable, undeclared];
 
 pub(super) fn of_answer(preview: &Preview) -> Vec<Finding> {
     let view = &preview.view;
@@ -89,27 +89,4 @@ fn undeclared(it: &Subject<'_>) -> Option<Finding> {
     let absent = some_of(ready.map(|endpoint| endpoint.address).filter(|address| !present.contains(address)))?;
     let finding = Finding::warning("undeclared", format!("the source lists {absent}, where HAProxy has no server"));
     Some(finding.fix("add a `server` line for each, or use slots and `servers = \"auto\"`").at(it.header()))
-}
-
-fn no_spare(it: &Subject<'_>) -> Option<Finding> {
-    // These count toward demand, but never toward the floor.
-    let is_out = |server: &&Server| {
-        let is_disabled = server.disabled_in_config && server.in_maint();
-        server.origin == Origin::Declared && (is_disabled || server.configured_weight == 0)
-    };
-    let count = it.servers().filter(|server| !is_out(server)).count();
-    let floor = it.report.capacity.floor;
-    let backups = it.backend.servers.iter().filter(|server| server.backup && it.policy.count_backups).count();
-    if it.has_source() || count == 0 || floor < count + backups {
-        return None;
-    }
-    let message = format!("it has {} and a floor of {floor}, so every `drain` is refused", counted(count, "server"));
-    let finding = Finding::warning("floor", message);
-    if it.policy.floor(count) >= count + backups {
-        return Some(finding.fix("add a server, lower `min_capacity`, or set `count_backups = true`"));
-    }
-    let out = it.servers().find(is_out)?;
-    let names = some_of(it.servers().filter(is_out).map(|server| &server.name))?;
-    let line = it.lines.iter().find(|line| line.name == out.name.as_str()).map(|line| line.line);
-    Some(finding.fix(format!("name {names} in `ignore`, since a server that is out still raises the floor")).at(line))
 }

@@ -1,28 +1,16 @@
 //! Whether cookies and stick tables stay right while servers come and go.
 
 use super::subject::{Rule, Subject};
-use crate::haproxy::cfg::{Line, duration};
 use crate::model::{Label, Mode, format_duration};
 use crate::plan::Warning;
 use crate::setup::check::Finding;
+use crate::setup::sessions::{self, Table};
 
 pub(super) const RULES: &[Rule] = &[cookies, table_at_reload, table_key, shared_table, short_idle, rdp_idle];
 
-/// A stick table that keeps this backend's clients on their servers.
-struct Table<'a> {
-    name: &'a str,
-    rule: &'a Line,
-    declaration: &'a Line,
-    peers: Option<&'a str>,
-}
-
 impl<'a> Subject<'a> {
     fn tables(&self) -> impl Iterator<Item = Table<'a>> {
-        self.section.into_iter().flat_map(|section| section.all("stick")).filter_map(|rule| {
-            let name = rule.value("table").unwrap_or(self.preview.name.as_str());
-            let (declaration, peers) = self.cfg?.table(name)?;
-            Some(Table { name, rule, declaration, peers })
-        })
+        self.cfg.zip(self.section).into_iter().flat_map(|(cfg, section)| sessions::tables(cfg, section))
     }
 
     pub(super) fn has_persistence(&self) -> bool {
@@ -58,10 +46,10 @@ fn cookies(it: &Subject<'_>) -> Option<Finding> {
 }
 
 fn table_at_reload(it: &Subject<'_>) -> Option<Finding> {
-    let table = it.tables().find(|table| table.peers.is_none())?;
-    let fix =
-        "add `peers NAME` here, and a `peers NAME` section with a `peer` line under this HAProxy's `localpeer` name";
-    let why = format!("a reload empties the stick table {}, which loses every session", table.name);
+    let table = it.tables().find(|table| table.peers.is_none() && !it.is_lone())?;
+    let fix = "add `peers local` here, and a section `peers local` with the line `peer NAME 127.0.0.1:PORT`. NAME is \
+        this HAProxy's `localpeer`, or else its host name, and PORT is a free port";
+    let why = "a reload empties the stick table, which loses every session";
     Some(Finding::warning("table-peers", why).fix(fix).at(table.declaration))
 }
 
@@ -88,19 +76,13 @@ fn shared_table(it: &Subject<'_>) -> Option<Finding> {
         "other backends may use the table {}, so the agent cannot clear it, and clients follow a slot to its next occupant",
         table.name
     );
-    Some(Finding::error("shared-table", why).fix("give this backend a `stick-table` line of its own").at(table.rule))
+    let fix = "give this backend a `stick-table` line of its own. That table starts empty, so choose the moment";
+    Some(Finding::error("shared-table", why).fix(fix).at(table.rule))
 }
 
 fn short_idle(it: &Subject<'_>) -> Option<Finding> {
     let idle = it.policy.session_idle(it.backend.sticky);
-    let of_cookie = it.setting("cookie").and_then(|line| {
-        // Here a bare number is in seconds.
-        let word = line.value("maxidle")?;
-        Some((line, word.parse().ok().map(std::time::Duration::from_secs).or_else(|| duration(word))?))
-    });
-    let of_tables = it.tables().filter_map(|it| Some((it.declaration, duration(it.declaration.value("expire")?)?)));
-    let (line, lasts) =
-        of_tables.chain(of_cookie).max_by_key(|(_, lasts)| *lasts).filter(|(_, lasts)| *lasts > idle)?;
+    let (line, lasts) = sessions::lifetime(it.cfg?, it.section?).filter(|(_, lasts)| *lasts > idle)?;
     let why = format!(
         "HAProxy keeps an unused session for {}, but a drain ends after {} of quiet",
         format_duration(lasts),

@@ -6,7 +6,11 @@ use crate::model::{Backend, Mode, Origin, Policy, Server};
 use crate::plan::Report;
 use crate::setup::check::Finding;
 use crate::setup::check::evidence::Evidence;
+use crate::setup::roles;
 use crate::source::SourceConfig;
+
+pub const LEAVE_ALONE: &str =
+    "set `ignore = [\"*\"]` for this backend, with no source, so that the agent leaves it alone";
 
 pub type Rule = fn(&Subject<'_>) -> Option<Finding>;
 
@@ -37,11 +41,7 @@ impl<'a> Subject<'a> {
                 && !is_line_ignored(policy, line)
                 && !line.name.starts_with(Server::ADDED_PREFIX)
         });
-        let added = (report.mode == Mode::Dynamic).then(|| {
-            let mut options = Options::default();
-            options.add(preview.config.options.words(), None);
-            options
-        });
+        let added = (report.mode == Mode::Dynamic).then(|| Options::of(preview.config.options.words()));
         let backend = preview.found.as_ref()?;
         Some(Self { evidence, preview, backend, report, policy, mode: report.mode, cfg, section, lines, added })
     }
@@ -89,6 +89,37 @@ impl<'a> Subject<'a> {
 
     pub fn ignores(&self, line: &ServerLine<'_>) -> bool {
         is_line_ignored(self.policy, line)
+    }
+
+    /// With no source and no server to manage, the agent sends it no command.
+    pub fn is_left_alone(&self) -> bool {
+        !self.has_source() && self.servers().next().is_none()
+    }
+
+    /// The line of a check that seems to ask for a role.
+    pub fn role_check(&self) -> Option<&'a Line> {
+        roles::role_check(self.cfg?, self.section?)
+    }
+
+    pub fn has_roles(&self) -> bool {
+        self.policy.checks_roles() || self.role_check().is_some()
+    }
+
+    pub fn has_backups(&self) -> bool {
+        self.backend.servers.iter().any(|server| server.backup)
+    }
+
+    /// With no source, nothing will ever take the place of its one server.
+    pub fn is_lone(&self) -> bool {
+        !self.has_source() && self.backend.servers.len() == 1
+    }
+
+    pub fn is_http(&self) -> bool {
+        self.evidence.live.catalog.backends.get(&self.preview.name).is_some_and(|proxy| proxy.http)
+    }
+
+    pub fn line_of(&self, server: &Server) -> Option<&ServerLine<'a>> {
+        self.lines.iter().find(|line| line.declares(server.name.as_str()))
     }
 
     pub fn brings_servers_in(&self) -> bool {

@@ -2,16 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::subject::{Rule, Subject, home_of};
-use crate::haproxy::cfg::Line;
+use super::subject::{LEAVE_ALONE, Rule, Subject};
 use crate::model::{Mode, Server};
 use crate::setup::check::Finding;
 use crate::setup::check::finding::some_of;
 
 pub(super) const RULES: &[Rule] =
     &[duplicate_name, reserved_name, dns_template, role_check, dispatch, log_backend, redirect];
-
-const LEAVE_ALONE: &str = "set `ignore = [\"*\"]` for this backend, with no source, so that the agent leaves it alone";
 
 impl Subject<'_> {
     fn manages_anything(&self) -> bool {
@@ -55,20 +52,11 @@ fn dns_template(it: &Subject<'_>) -> Option<Finding> {
     Some(Finding::warning("dns-template", why).fix("put `last,` before the methods of `init-addr`").at(line.line))
 }
 
-/// Only the usual wordings of Patroni and Redis can be told from a check of health.
-fn asks_for_a_role(line: &Line) -> bool {
-    const PATHS: [&str; 7] = ["/primary", "/master", "/leader", "/read-write", "/replica", "/slave", "/standby-leader"];
-    line.words_from(2).any(|word| {
-        let path = word.split('?').next().unwrap_or(word);
-        PATHS.contains(&path) || word.contains("role:master") || word.contains("role:slave")
-    })
-}
-
 fn role_check(it: &Subject<'_>) -> Option<Finding> {
     if !it.manages_anything() || it.policy.checks_roles() {
         return None;
     }
-    let line = it.check_rules().into_iter().find(|line| asks_for_a_role(line))?;
+    let line = it.role_check()?;
     let why = "this check seems to ask for a role. The agent takes DOWN for broken, so it refuses most drains, and an \
         undrained replica stays at weight 0, where a failover to it depends on the agent";
     Some(Finding::warning("role-check", why).fix("set `check_means = \"role\"` for this backend").at(line))
@@ -80,11 +68,10 @@ fn dispatch(it: &Subject<'_>) -> Option<Finding> {
     }
     let why = "it has no balance algorithm, so new clients go to an address that is no server, which the agent can \
         neither drain nor answer for";
-    let fix = format!("replace `dispatch` with a `server` line and `balance roundrobin`; or {LEAVE_ALONE}");
     let line = ["dispatch", "option transparent", "transparent", "option http_proxy"]
         .into_iter()
         .find_map(|keywords| it.setting(keywords));
-    Some(Finding::error("dispatch", why).fix(fix).at(line.or(it.header())))
+    Some(Finding::error("dispatch", why).fix(LEAVE_ALONE).at(line.or(it.header())))
 }
 
 fn log_backend(it: &Subject<'_>) -> Option<Finding> {
@@ -103,6 +90,5 @@ fn redirect(it: &Subject<'_>) -> Option<Finding> {
     let names = some_of(redirected.map(|line| line.name))?;
     let why =
         format!("with `redir`, clients of {names} go past HAProxy, so `wait --drained` cannot see their requests");
-    let fix = format!("remove `redir` from {}, or name the server in `ignore`", home_of(setting));
-    Some(Finding::warning("redir", why).fix(fix).at(setting.line))
+    Some(Finding::warning("redir", why).fix("name the server in `ignore`").at(setting.line))
 }
