@@ -265,7 +265,7 @@ fn an_haproxy_cfg_at_its_limits_is_read_to_its_end(version: Version) {
     let path = lab.agent.dir().join("big.cfg");
     let defaults = format!("defaults\n{}", "retries 1\n".repeat(89));
     let backends = numbered(&format!("backend b%\n{}", "server s 127.0.0.1:9 check\n".repeat(9)), 99_990);
-    let end = format!("\nbackend web\n{}\n.if 1\n.endif\n", slots(8));
+    let end = format!("\nbackend web\n{}\n.if feature(QUIC)\n.endif\n", slots(8));
     fs::write(&path, padded(&(defaults + &backends), 64 * MIB - end.len()) + &end).unwrap();
 
     let report = capped(&lab.agent, &["check", "--haproxy-config", path.to_str().unwrap()]);

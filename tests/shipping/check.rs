@@ -156,7 +156,7 @@ fn it_says_what_it_could_not_see(version: Version) {
     let agent = Agent::setup(&haproxy).stopped(&table);
     let folder = agent.dir().join("conf.d");
     fs::create_dir(&folder).unwrap();
-    fs::write(folder.join("other.cfg"), "global\n.if defined(X)\n.endif\n").unwrap();
+    fs::write(folder.join("other.cfg"), "global\n.if feature(QUIC)\n.endif\n").unwrap();
     let other = fs::File::open(folder.join("other.cfg")).unwrap();
     other.set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap();
 

@@ -95,8 +95,8 @@ const CASES: &[Case] = &[
         flawed: ("balance sticky\nSLOTS", "SOURCE\nstrategy = 'canary'"),
         finding: "error canary-balance",
         at: "balance sticky",
-        advice: "`balance roundrobin`",
-        cured: ("balance roundrobin\nSLOTS", "SOURCE\nstrategy = 'canary'"),
+        advice: "`strategy = \"cutover\"`",
+        cured: ("balance sticky\nSLOTS", "SOURCE\nstrategy = 'cutover'"),
     },
     Case {
         releases: since(3, 0),
@@ -199,8 +199,8 @@ const CASES: &[Case] = &[
         flawed: ("dispatch OTHER\nTWO", ""),
         finding: "error dispatch",
         at: "dispatch",
-        advice: "a `server` line and `balance roundrobin`",
-        cured: ("balance roundrobin\nserver c OTHER check\nTWO", ""),
+        advice: IGNORE_ALL,
+        cured: ("dispatch OTHER\nTWO", IGNORE_ALL),
     },
     Case {
         releases: before(3, 5),
@@ -244,11 +244,14 @@ const CASES: &[Case] = &[
     },
     Case {
         releases: ALL,
-        flawed: ("SLOTS on-marked-up shutdown-backup-sessions\nserver spare OTHER backup", "SOURCE"),
+        flawed: ("TWO on-marked-up shutdown-backup-sessions\nserver spare OTHER check backup", ""),
         finding: "warning on-marked-up",
         at: "on-marked-up",
-        advice: "remove `on-marked-up`",
-        cured: ("SLOTS\nserver spare OTHER backup", "SOURCE"),
+        advice: "name the server in `ignore`",
+        cured: (
+            "TWO on-marked-up shutdown-backup-sessions\nserver spare OTHER check backup",
+            "ignore = ['b']\ncount_backups = true",
+        ),
     },
     Case {
         releases: ALL,
@@ -328,6 +331,78 @@ const CASES: &[Case] = &[
         advice: "name it in `ignore`",
         cured: ("SLOTS\nserver local unix@/nonexistent/app.sock check", "SOURCE\nignore = ['local']"),
     },
+    Case {
+        releases: ALL,
+        flawed: ("option persist\nTWO", ""),
+        finding: "error persist",
+        at: "option persist",
+        advice: IGNORE_ALL,
+        cured: ("option persist\nTWO", IGNORE_ALL),
+    },
+    Case {
+        releases: ALL,
+        flawed: ("use-server a if TRUE\nTWO\nserver c OTHER check", ""),
+        finding: "warning use-server",
+        at: "use-server",
+        advice: "name the server in `ignore`",
+        cured: ("use-server a if TRUE\nTWO\nserver c OTHER check", "ignore = ['a']"),
+    },
+    Case {
+        releases: ALL,
+        flawed: ("TWO inter 1m", ""),
+        finding: "warning slow-check",
+        at: "inter 1m",
+        advice: "`inter 2s` in this line, and add `timeout check 1m`",
+        cured: ("timeout check 1m\nTWO inter 2s", ""),
+    },
+    Case {
+        releases: ALL,
+        flawed: ("option httpchk\ndefault-server port 8008\nTWO", ""),
+        finding: "warning role-check",
+        at: "option httpchk",
+        advice: ROLES,
+        cured: ("option httpchk\ndefault-server port 8008\nTWO", ROLES),
+    },
+    Case {
+        releases: ALL,
+        flawed: ("TWO on-marked-down shutdown-sessions", ""),
+        finding: "warning on-marked-down",
+        at: "on-marked-down",
+        advice: ROLES,
+        cured: ("TWO on-marked-down shutdown-sessions", ROLES),
+    },
+    Case {
+        releases: ALL,
+        flawed: ("stick-table type ip size 9\nstick on src\nTWO", ""),
+        finding: "warning table-peers",
+        at: "stick-table",
+        advice: "add `peers local` here",
+        cured: ("stick-table type ip size 9 peers local\nstick on src\nTWO", ""),
+    },
+    Case {
+        releases: ALL,
+        flawed: ("balance source\nTWO", ""),
+        finding: "warning hash-affinity",
+        at: "balance source",
+        advice: "a `stick-table` with `peers`",
+        cured: ("balance source\nstick-table type ip size 9 peers local\nstick on src\nTWO", ""),
+    },
+    Case {
+        releases: ALL,
+        flawed: ("default-server ssl verify none\nTWO\ndefault-server no-ssl\nSLOTS", "SOURCE"),
+        finding: "error server-options",
+        at: "ssl",
+        advice: "add `ssl` to",
+        cured: ("default-server ssl verify none\nTWO\ndefault-server no-ssl\nSLOTS ssl", "SOURCE"),
+    },
+    Case {
+        releases: ALL,
+        flawed: ("TWO ssl verify none\nSLOTS", "SOURCE"),
+        finding: "error server-options",
+        at: "ssl",
+        advice: "add `ssl verify none` to",
+        cured: ("TWO ssl verify none\nSLOTS ssl verify none", "SOURCE"),
+    },
 ];
 
 const HEALTHCHECKS: &str = "healthcheck elsewhere\ntype tcp-check\ntcp-check connect addr 127.0.0.1\n\
@@ -347,7 +422,7 @@ fn each_cure_ends_its_finding(version: Version) {
     let [first, second, other] = [(); 3].map(|()| free_address());
     let file = EndpointsFile::listing([first, second].map(|address| Endpoint::at(address, "ready")));
     // The rig's own `defaults` has a `balance` and a check, which some of these backends cannot have.
-    let mut sections = format!("resolvers dns\nnameserver local {other}\n");
+    let mut sections = format!("resolvers dns\nnameserver local {other}\npeers local\npeer here {}\n", free_address());
     if version.at_least(3, 4) {
         sections += HEALTHCHECKS;
     }
@@ -364,19 +439,19 @@ fn each_cure_ends_its_finding(version: Version) {
             tables += &format!("[backend.{form}{index}]\n{}\n", keys.replace("SOURCE", &file.source()));
         }
     }
-    let setup = Haproxy::setup(version).state_file().global("external-check\ninsecure-fork-wanted");
+    let setup = Haproxy::setup(version).state_file().global("external-check\ninsecure-fork-wanted\nlocalpeer here");
     let haproxy = setup.sections(&sections).start();
 
     let findings = Findings::of(&Agent::setup(&haproxy).stopped(&tables), &[]).0;
 
-    let of = |backend: String| -> Vec<&Value> { findings.iter().filter(|it| it["backend"] == backend).collect() };
+    let of = |backend: String| -> Vec<&Value> { findings.iter().filter(|it| concerns(it, &backend)).collect() };
     let mut wrong: Vec<String> = Vec::new();
     for (index, case) in cases.iter().enumerate() {
         let (flawed, cured) = (of(format!("flawed{index}")), of(format!("cured{index}")));
         let is_expected = |finding: &&Value| {
             let says = |field: &Value, part: &str| field.as_str().is_some_and(|text| text.contains(part));
             short(finding) == case.finding
-                && says(&finding["at"]["text"], case.at)
+                && places(finding).iter().any(|text| text.contains(case.at))
                 && says(&finding["fix"], case.advice)
         };
         if !flawed.iter().any(is_expected) {
@@ -451,7 +526,7 @@ fn options_that_added_servers_cannot_have(version: Version) {
     let findings = Findings::of(&agent, &[]).0;
 
     let is_named = |keyword: &&String| {
-        findings.iter().any(|finding| finding["backend"] == **keyword && short(finding) == "error server-options")
+        findings.iter().any(|finding| concerns(finding, keyword) && short(finding) == "error server-options")
     };
     let is_refused = |keyword: &&String| {
         // The unknown word at the end keeps HAProxy from adding anything.

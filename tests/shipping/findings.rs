@@ -27,7 +27,11 @@ const FLAWS: &[Case] = &[
     ("SLOTS\ndefault-server resolvers dns", "SOURCE", "", ""),
     ("server-template s 4 slot.invalid:80 check init-addr last,127.0.0.1", "SOURCE", "error slot-enabled", "s 4"),
     ("SLOTS\nserver-template t 4 127.0.0.1:1 check disabled", "SOURCE", "warning unmarked-slots", "t 4"),
-    ("APP send-proxy\nSLOTS", "SOURCE", "error server-options", "send-proxy"),
+    ("APP send-proxy disabled\nSLOTS", "SOURCE", "error server-options", "send-proxy"),
+    ("APP port 9 disabled\nSLOTS", "SOURCE", "error server-options", "port 9"),
+    ("APP\nSLOTS", "SOURCE", "warning server-lines", "server app"),
+    ("default-server port 9\nAPP\nserver b 127.0.0.1:2 check", "", "unseen check-port", "port 9"),
+    ("no option redispatch\nAPP\nserver b 127.0.0.1:2 check", "", "", ""),
     ("server-template s 4 slot.invalid:80 PARKED", "SOURCE", "warning no-check", "s 4"),
     ("SLOTS rise 1", "SOURCE", "warning rise", "rise 1"),
     ("SLOTS addr 127.0.0.1", "SOURCE", "error check-address", "addr 127"),
@@ -37,7 +41,7 @@ const FLAWS: &[Case] = &[
     ("SLOTS on-marked-down shutdown-sessions", "SOURCE", "warning on-marked-down", "on-marked-down"),
     ("option persist\nSLOTS", "SOURCE", "error persist", "option persist"),
     ("force-persist if TRUE\nSLOTS", "SOURCE", "error persist", "force-persist"),
-    ("use-server app if TRUE\nAPP\nSLOTS", "SOURCE", "warning use-server", "use-server"),
+    ("use-server app if TRUE\nAPP\nserver b 127.0.0.1:2 check", "", "warning use-server", "use-server"),
     ("cookie S insert\nSLOTS", "SOURCE", "error no-cookie", "cookie S"),
     ("cookie S insert dynamic\nSLOTS", "SOURCE", "error no-cookie", "cookie S"),
     ("cookie S insert\nSLOTS cookie fixed", "SOURCE", "error slot-cookie", "cookie fixed"),
@@ -66,7 +70,7 @@ const FLAWS_OF_ADDED: &[Case] = &[
     ("default-server inter 5s maxconn 9", "SOURCE", "warning server-options", "maxconn 9"),
     ("default-server maxconn 9", "SOURCE\nserver_options = 'check maxconn 9'", "", ""),
     ("default-server send-proxy-v2", "SOURCE", "error server-options", "send-proxy-v2"),
-    ("APP ssl verify none", "SOURCE", "error server-options", "ssl"),
+    ("APP ssl verify none disabled", "SOURCE", "error server-options", "ssl"),
     ("", "SOURCE\nserver_options = 'maxconn 9'", "warning no-check", ""),
     ("", "SOURCE\nserver_options = 'check port 9'", "warning check-port", ""),
     ("cookie S insert", "SOURCE", "error no-cookie", "cookie S"),
@@ -119,11 +123,11 @@ impl Bench {
         let mut wrong: Vec<String> = Vec::new();
         for (index, case @ (.., expected, line)) in self.cases.iter().enumerate() {
             let own =
-                findings.iter().filter(|it| it["backend"] == format!("case{index}") && it["code"] != of_every_backend);
+                findings.iter().filter(|it| concerns(it, &format!("case{index}")) && it["code"] != of_every_backend);
             let own: Vec<_> = own.collect();
             let short = own.iter().map(|it| format!("{} {}", it["level"], it["code"]).replace('"', ""));
-            let number = own.first().and_then(|finding| finding["at"]["line"].as_u64());
-            let named = number.map_or("", |number| cfg.lines().nth(number as usize - 1).unwrap());
+            let numbers = own.iter().flat_map(|it| it["places"].as_array().unwrap()).map(|at| at["line"].as_u64());
+            let named: String = numbers.map(|number| cfg.lines().nth(number.unwrap() as usize - 1).unwrap()).collect();
             let has_cure = own.iter().all(|finding| finding["fix"].is_string());
             if short.collect::<String>() != *expected || !named.contains(line) || !has_cure {
                 wrong.push(format!("{case:?} gave {own:?}"));

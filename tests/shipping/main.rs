@@ -1,5 +1,7 @@
 //! What comes with the agent: `check`, `init`, the reference, the unit file, alert rules and the dashboard.
 
+mod adoption;
+mod advice;
 mod check;
 mod cures;
 mod docs;
@@ -7,6 +9,8 @@ mod findings;
 mod init;
 mod keywords;
 mod monitoring;
+mod moving;
+mod patch;
 mod reference;
 mod support;
 mod systemd;

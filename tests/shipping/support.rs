@@ -49,6 +49,15 @@ pub fn section(page: &str, heading: &str) -> String {
     rest.split("\n##").next().unwrap().to_owned()
 }
 
+pub fn concerns(finding: &Value, backend: &str) -> bool {
+    finding["backends"].as_array().unwrap().iter().any(|name| name == backend)
+}
+
+/// The text of each line that a finding names.
+pub fn places(finding: &Value) -> Vec<&str> {
+    finding["places"].as_array().unwrap().iter().map(|place| place["text"].as_str().unwrap()).collect()
+}
+
 /// The findings of `check --json` that are not `ok`.
 pub struct Findings(pub Vec<Value>);
 

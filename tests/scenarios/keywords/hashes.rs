@@ -89,7 +89,11 @@ fn replicas_agree_on_a_hash_once_check_is_satisfied(version: Version) {
 
     let findings = report["findings"].as_array().unwrap();
     for case in &cases {
-        let objects = |it: &Value| it["backend"] == case.name && it["code"] == "hash-key" && it["level"] == "error";
+        let objects = |it: &Value| {
+            it["backends"].as_array().unwrap().contains(&case.name.into())
+                && it["code"] == "hash-key"
+                && it["level"] == "error"
+        };
         let agree = left.apps_by_key(case.name) == right.apps_by_key(case.name);
         assert_eq!(agree, case.expected == Expected::Agree, "the traffic of {}", case.name);
         assert_eq!(findings.iter().any(objects), !agree, "the findings of {}: {report:#}", case.name);
