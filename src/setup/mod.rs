@@ -5,5 +5,6 @@ pub mod init;
 mod parked;
 mod roles;
 mod sessions;
+mod site;
 mod slot_line;
 mod state_file;

@@ -11,8 +11,8 @@ pub const QUICK_CHECK: &str = "check inter 1s fastinter 100ms downinter 250ms";
 
 pub struct SlotLine {
     pub text: String,
-    /// The keywords in which the servers differ. The line has those of the first.
-    pub differences: BTreeSet<String>,
+    /// What a person has to look at before using it, in whole sentences.
+    pub cautions: Vec<String>,
 }
 
 /// It is about one server, or about how HAProxy finds its address.
@@ -41,31 +41,60 @@ fn shared_options<'a>(server: &ServerLine<'a>) -> Vec<Setting<'a>> {
 
 pub fn slot_line(section: Option<&Section>) -> SlotLine {
     let all = section.map(Section::servers).unwrap_or_default();
-    let mut servers = all.iter().filter(|server| !server.options.has("backup"));
-    let options = servers.next().map(shared_options).unwrap_or_default();
-    let mut differences = BTreeSet::new();
-    let meanings = |options: &[Setting<'_>]| -> BTreeSet<(String, Option<String>)> {
-        options.iter().map(|setting| (setting.keyword.into(), setting.value.map(Into::into))).collect()
-    };
-    let first = meanings(&options);
-    for server in servers {
-        let other = meanings(&shared_options(server));
-        differences.extend(first.symmetric_difference(&other).map(|(keyword, _)| keyword.clone()));
-    }
-
+    let is_active = |server: &&ServerLine<'_>| !server.options.has("backup") && weight_of(server) != Some("0");
+    let servers: Vec<&ServerLine<'_>> = all.iter().filter(is_active).collect();
+    let options = servers.first().copied().map(shared_options).unwrap_or_default();
     let word_for = |setting: &Setting<'_>| match (setting.keyword, setting.value) {
         // With one pass, a check of a slot's last occupant could prove the next.
         ("rise", Some("1")) => "rise 2".to_owned(),
         _ => setting.to_string(),
     };
     let mut words: Vec<String> = options.iter().map(word_for).collect();
+    // Slots serve beside the servers for a while, so they need the same share.
+    if has_one_weight(&servers) {
+        words.extend(servers.first().and_then(|server| server.options.get("weight")).map(|it| it.to_string()));
+    }
     let has = |keyword: &str| options.iter().any(|setting| setting.keyword == keyword);
     if !has("check") {
         words.push(if has("inter") { "check" } else { QUICK_CHECK }.into());
     }
     let text =
         format!("server-template {} 64 {}:80 {} {SLOT_OPTIONS}", free_prefix(&all), Server::SLOT_HOST, words.join(" "));
-    SlotLine { text, differences }
+    SlotLine { text, cautions: cautions(&servers, section) }
+}
+
+fn weight_of<'a>(server: &ServerLine<'a>) -> Option<&'a str> {
+    server.options.get("weight")?.value
+}
+
+fn has_one_weight(servers: &[&ServerLine<'_>]) -> bool {
+    servers.windows(2).all(|pair| weight_of(pair[0]) == weight_of(pair[1]))
+}
+
+fn cautions(servers: &[&ServerLine<'_>], section: Option<&Section>) -> Vec<String> {
+    let mut cautions: Vec<String> = Vec::new();
+    let mut differences: BTreeSet<&str> = BTreeSet::new();
+    for pair in servers.windows(2) {
+        let [one, other]: [BTreeSet<(&str, Option<&str>)>; 2] = [pair[0], pair[1]]
+            .map(|server| shared_options(server).iter().map(|setting| (setting.keyword, setting.value)).collect());
+        differences.extend(one.symmetric_difference(&other).map(|(keyword, _)| *keyword));
+    }
+    if !differences.is_empty() {
+        let keywords = Vec::from_iter(differences).join("`, `");
+        cautions.push(format!("Its servers differ in `{keywords}`. That line has the options of the first one."));
+    }
+    if !has_one_weight(servers) {
+        cautions.push("Its servers differ in `weight`, so have the source give each endpoint its weight.".into());
+    }
+    for keyword in ["addr", "agent-addr", "track", "redir"] {
+        if servers.iter().any(|server| server.options.has(keyword)) {
+            cautions.push(format!("Slots cannot have `{keyword}`, so they would not behave as these servers do."));
+        }
+    }
+    if section.is_some_and(|section| section.default_server().has("resolvers")) {
+        cautions.push("Slots must not inherit `resolvers`, so move that from `default-server` to the servers.".into());
+    }
+    cautions
 }
 
 /// Slots called `s1` and `s2` would clash with servers of those names.

@@ -19,7 +19,7 @@ pub struct Adoption {
 impl Adoption {
     /// Nothing runs yet. In the text, `RUN` stands for HAProxy's folder.
     pub fn of(version: Version, text: &str) -> Self {
-        let haproxy = Haproxy::setup(version).stopped();
+        let haproxy = Haproxy::setup(version).master_worker().stopped();
         fs::create_dir(haproxy.dir().join("bin")).unwrap();
         std::os::unix::fs::symlink(haproxy.version().program(), haproxy.dir().join("bin/haproxy")).unwrap();
         let mut adoption = Self { agent: Agent::setup(&haproxy).stopped(""), haproxy };

@@ -15,6 +15,8 @@ newest_haproxy!(
     a_check_is_advised_only_where_it_works,
     each_fix_of_the_floor_admits_the_drain,
     one_cause_is_one_finding,
+    an_ordinary_config_has_no_error_and_two_warnings,
+    a_missing_socket_is_not_blamed_on_a_running_haproxy,
     a_branch_that_is_off_has_no_findings,
     a_stick_table_elsewhere_does_not_slow_a_drain,
 );
@@ -139,6 +141,42 @@ fn one_cause_is_one_finding(version: Version) {
     site.findings().are(&["warning floor"]);
 }
 
+fn an_ordinary_config_has_no_error_and_two_warnings(version: Version) {
+    let (one, two) = ("server a 127.0.0.1:1 check\n", "server a 127.0.0.1:1 check\nserver b 127.0.0.1:2 check");
+    let text = format!(
+        "{DEFAULTS}frontend www\nbind {}\nstick-table type ip size 9 store http_req_rate(1s)\n\
+         backend shop\ncookie S insert\n{two} cookie b\nbackend api\n{two}\nbackend stats\nstats enable\n\
+         backend images\nbalance uri\n{two}\nbackend dashboard\nbalance source\n{two}\n\
+         backend admin\n{one}backend letsencrypt\nserver certbot 127.0.0.1:3\n\
+         backend galera\nmode tcp\nbalance source\noption httpchk\n\
+         default-server port 9 on-marked-down shutdown-sessions\n{two} backup\n",
+        free_address()
+    );
+
+    let mut findings = Adoption::complete(version, &text).findings();
+
+    findings.0.retain(|finding| finding["code"] != "check-port" || finding["level"] != "unseen");
+    let findings = findings.are(&["warning floor", "warning hash-affinity"]).0;
+    assert_eq!(findings[0]["backends"], serde_json::json!(["admin", "letsencrypt"]));
+    assert_eq!(places(&findings[1]), ["balance source", "balance uri"]);
+}
+
+fn a_missing_socket_is_not_blamed_on_a_running_haproxy(version: Version) {
+    let front = free_address();
+    let mut site = Adoption::of(version, &format!("{DEFAULTS}listen web\nbind {front}\nserver a 127.0.0.1:1\n"));
+    let path = site.haproxy.config_path();
+    let _running =
+        Process::spawn("HAProxy", Command::new(site.haproxy.version().program()).args(["-db", "-f"]).arg(&path));
+    until("HAProxy listens", || std::net::TcpStream::connect(front).is_ok());
+    site.agent.write_config("[backend.web]");
+    let findings = |site: &Adoption| Findings::of(&site.agent, &["--haproxy-config", path.to_str().unwrap()]);
+
+    findings(&site).with("/fix", "haproxy.cfg has no `stats socket`");
+
+    site.patch();
+    findings(&site).with("/fix", "reload HAProxy").with("/at/text", "level admin");
+}
+
 fn a_branch_that_is_off_has_no_findings(version: Version) {
     let apps = ["a", "b"].map(App::start);
     let listen = format!("listen web\nbind {}\n{}", free_address(), declared(&apps));
@@ -167,11 +205,12 @@ fn a_stick_table_elsewhere_does_not_slow_a_drain(version: Version) {
 
 fn variables_come_from_the_running_haproxy(version: Version) {
     let app = App::start("a");
-    let options = r#"maxconn "${LIMIT-100}" agent-send "${SECRET} it's\n" sni 'str(a#b)'"#;
+    let limit = if version.at_least(2, 6) { "\"${LIMIT-100}\"" } else { "100" };
+    let options = format!(r#"maxconn {limit} agent-send "${{SECRET}} it's\n" sni 'str(a#b)' weight 5"#);
     let text = format!(
         "global\nstats socket \"${{SOCKET}}\" level admin\nserver-state-file \"$FOLDER/state\"\n{DEFAULTS}\
          load-server-state-from-file global\nlisten \"web:$NAME\"\nbind {}\n\
-         server \"a\" \"{ip}:${{PORT}}\" check port {port} {options}\nserver 'b' \"{ip}:${{PORT}}\" check\n",
+         server \"a\" \"{ip}:${{PORT}}\" check port {port} {options}\nserver 'b' \"{ip}:${{PORT}}\" check weight 5 redir /\n",
         free_address(),
         ip = app.address().ip(),
         port = app.address().port(),
@@ -192,7 +231,13 @@ fn variables_come_from_the_running_haproxy(version: Version) {
     let config = site.take_config();
 
     assert!(config.contains("[backend.\"web:shop\"]") && !config.contains("hunter2"), "{config}");
-    site.findings().are(&[]);
+    site.findings().are(&["warning redir"]).with("/at/text", "server 'b' \"127.");
+    site.agent.start();
+    site.agent.cli(&["drain", "a", "--wait"]).succeeded();
+    // The agent knows of `redir` only if it has found its socket in haproxy.cfg, and the backend's name.
+    until("the agent has read haproxy.cfg", || {
+        site.agent.cli(&["wait", "--drained", "a"]).to_string().contains("redir")
+    });
     let slots = offered_slots(&config);
     assert!(slots.contains(&format!(":80 check {options} disabled")), "{slots}");
     site.write(&format!("{}{slots}\n", site.text()));

@@ -403,6 +403,14 @@ const CASES: &[Case] = &[
         advice: "add `ssl verify none` to",
         cured: ("TWO ssl verify none\nSLOTS ssl verify none", "SOURCE"),
     },
+    Case {
+        releases: ALL,
+        flawed: ("server a OTHER check port 9\nSLOTS", "SOURCE"),
+        finding: "error server-options",
+        at: "port 9",
+        advice: "add `port 9` to the slots' line",
+        cured: ("server a OTHER check port 9\nSLOTS port 9", "SOURCE"),
+    },
 ];
 
 const HEALTHCHECKS: &str = "healthcheck elsewhere\ntype tcp-check\ntcp-check connect addr 127.0.0.1\n\
@@ -418,7 +426,14 @@ fn short(finding: &Value) -> String {
 }
 
 fn each_cure_ends_its_finding(version: Version) {
-    let cases: Vec<&Case> = CASES.iter().filter(|case| is_among(&version, &case.releases)).collect();
+    let cases = CASES.iter().filter(|case| is_among(&version, &case.releases));
+    // One stick table makes every backend of its HAProxy count as sticky.
+    let (with_tables, others): (Vec<&Case>, Vec<&Case>) = cases.partition(|case| case.cured.0.contains("stick-table"));
+    try_cures(version.clone(), &with_tables);
+    try_cures(version, &others);
+}
+
+fn try_cures(version: Version, cases: &[&Case]) {
     let [first, second, other] = [(); 3].map(|()| free_address());
     let file = EndpointsFile::listing([first, second].map(|address| Endpoint::at(address, "ready")));
     // The rig's own `defaults` has a `balance` and a check, which some of these backends cannot have.

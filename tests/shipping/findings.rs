@@ -28,7 +28,12 @@ const FLAWS: &[Case] = &[
     ("server-template s 4 slot.invalid:80 check init-addr last,127.0.0.1", "SOURCE", "error slot-enabled", "s 4"),
     ("SLOTS\nserver-template t 4 127.0.0.1:1 check disabled", "SOURCE", "warning unmarked-slots", "t 4"),
     ("APP send-proxy disabled\nSLOTS", "SOURCE", "error server-options", "send-proxy"),
-    ("APP port 9 disabled\nSLOTS", "SOURCE", "error server-options", "port 9"),
+    (
+        "option tcp-check\ntcp-check connect port 2\nserver a 127.0.0.2:2 check port 9\nserver b 127.0.0.1:2 check",
+        "",
+        "",
+        "",
+    ),
     ("APP\nSLOTS", "SOURCE", "warning server-lines", "server app"),
     ("default-server port 9\nAPP\nserver b 127.0.0.1:2 check", "", "unseen check-port", "port 9"),
     ("no option redispatch\nAPP\nserver b 127.0.0.1:2 check", "", "", ""),

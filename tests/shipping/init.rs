@@ -50,6 +50,8 @@ fn it_names_the_lines_to_change(version: Version) {
     let config = init(&haproxy, &[])
         .succeeded()
         .saying("server-template s 64 slot.invalid:80 ssl verify none check inter 1s")
+        .saying("Its servers differ in `ssl`, `verify`.")
+        .saying("Its servers differ in `weight`")
         .saying("api, web: no health check")
         .stdout;
 

@@ -1,6 +1,7 @@
 //! The way from `server` lines to slots in docs/first-deploy.md, under traffic.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use drainward_rig::*;
@@ -36,18 +37,11 @@ fn move_to_slots(version: Version, before: &str, after: &str) {
     let slots = offered_slots(&site.take_config()).to_owned();
     site.edit_config("\"30m\"", "\"2s\"");
     site.agent.start();
-    let regular = |app: &App| Load::regulars([Client::stuck_to(front, app.name())], Duration::from_millis(20));
     let newcomers = Load::newcomers(front);
-    let [on_a, on_b] = apps.each_ref().map(regular);
-    let reload_after = |site: &mut Adoption, old: &str, new: &str| {
-        // HAProxy hands a table on only once it has finished learning it.
-        let has_learnt = || site.haproxy.ask("show peers").lines().next().is_some_and(is_in_step);
-        until("the table is complete", || before != after || has_learnt());
-        site.edit(old, new);
-    };
+    let mut sessions: Vec<Visit> = apps.iter().map(|app| Visit::on(front, app)).collect();
 
     site.write(&site.text().replace(before, after));
-    reload_after(&mut site, &lines[1], &format!("{}{slots}\n", lines[1]));
+    edit(&mut site, &mut sessions, &lines[1], &format!("{}{slots}\n", lines[1]));
     fs::write(site.agent.dir().join("web.yaml"), Endpoint::document(apps.iter().map(ready))).unwrap();
     site.edit_config("# source.file", "source.file");
     site.agent.cli(&["reload"]).succeeded();
@@ -64,24 +58,57 @@ fn move_to_slots(version: Version, before: &str, after: &str) {
     warnings(&site).are(&["warning deleted-server"]).with("/message", "a, b");
     site.write(&whole);
 
-    let mut in_slots: Vec<Load> = Vec::new();
-    for ((app, line), sessions) in apps.iter().zip(&lines).zip([on_a, on_b]) {
+    for (app, line) in apps.iter().zip(&lines) {
         let mut drain = site.agent.spawn_cli(&["drain", &format!("web/{}", app.name()), "--wait"]);
         site.agent.until_phase("web", [app], "draining");
-        assert_eq!(sessions.next(10).apps(), [app.name()]);
-        sessions.stop().assert_clean();
+        sessions.remove(0).end();
         drain.finish().succeeded();
-        reload_after(&mut site, line, "");
+        edit(&mut site, &mut sessions, line, "");
         site.agent.cli(&["undrain", &app.address().to_string(), "--wait"]).succeeded();
         assert!(site.haproxy.server("web", app).unwrap().name().starts_with('s'));
-        in_slots.push(regular(app));
+        sessions.push(Visit::on(front, app));
     }
 
     warnings(&site).are(&[]);
-    for load in in_slots.into_iter().chain([newcomers]) {
-        load.next(10);
-        load.stop().assert_clean();
+    sessions.into_iter().for_each(|session| drop(session.end()));
+    newcomers.stop().assert_clean();
+}
+
+/// A user who keeps clicking.
+struct Visit {
+    client: Client,
+    clicks: Load,
+}
+
+impl Visit {
+    fn on(front: SocketAddr, app: &App) -> Self {
+        Self::of(Client::stuck_to(front, app.name()))
     }
+
+    fn of(client: Client) -> Self {
+        Self { clicks: Load::regulars([client.clone()], Duration::from_millis(20)), client }
+    }
+
+    /// Asserts that all its clicks, and some more, have reached its first server.
+    #[track_caller]
+    fn end(self) -> Client {
+        self.clicks.next(5);
+        assert_eq!(self.clicks.stop().assert_clean().apps(), [self.client.last_served_by().unwrap()]);
+        self.client
+    }
+}
+
+/// At any reload, HAProxy takes requests before it has learnt a stick table. So those sessions rest until it has.
+fn edit(site: &mut Adoption, sessions: &mut Vec<Visit>, old: &str, new: &str) {
+    if !site.text().contains("stick-table") {
+        return site.edit(old, new);
+    }
+    let has_learnt = |site: &Adoption| site.haproxy.ask("show peers").lines().next().is_some_and(is_in_step);
+    until("the table can be handed on", || has_learnt(site));
+    let clients: Vec<Client> = sessions.drain(..).map(Visit::end).collect();
+    site.edit(old, new);
+    until("the table has been handed on", || has_learnt(site));
+    sessions.extend(clients.into_iter().map(Visit::of));
 }
 
 /// The two lowest flags of a `peers` section say that it has learnt from the old process and from other machines.

@@ -146,10 +146,7 @@ fn way_to_slots(profile: &Profile<'_>) -> Vec<String> {
         "# To follow a source, add these slots below its `server` lines. Delete no line before its drain.".into(),
         format!("#     {}", printable(&slots.text)),
     ];
-    if !slots.differences.is_empty() {
-        let keywords = printable(&Vec::from_iter(slots.differences).join("`, `"));
-        lines.push(format!("# Its servers differ in `{keywords}`. That line has the options of the first one."));
-    }
+    lines.extend(slots.cautions.iter().map(|caution| format!("# {}", printable(caution))));
     lines
 }
 

@@ -6,7 +6,6 @@ mod kind;
 mod needs;
 mod patch;
 mod request;
-mod site;
 mod trial;
 
 use std::path::Path;
@@ -17,11 +16,11 @@ pub use request::{InitError, Request};
 
 use self::draft::Surroundings;
 use self::needs::StatePlan;
-use self::site::Site;
 use crate::config::{Config, DEFAULT_PATH, DEFAULT_SOCKET};
 use crate::haproxy::Socket;
 use crate::haproxy::cfg::{self as haproxy_cfg, Context, Launch};
 use crate::setup::check::check;
+use crate::setup::site::Site;
 
 pub async fn init(request: &Request) -> Result<String, InitError> {
     let dir = Path::new(DEFAULT_PATH).parent().unwrap_or(Path::new("/"));
@@ -62,7 +61,12 @@ fn find_socket(request: &Request) -> Result<Socket, InitError> {
         Err(error) if !request.files.is_empty() => return Err(error),
         _ => return Ok(Socket::Unix(DEFAULT_SOCKET.into())),
     };
-    let Some(line) = needs::admin_socket(&cfg) else {
+    let line = needs::admin_socket(&cfg);
+    // The usual socket may be declared in a file that was not found.
+    if line.and_then(needs::socket_of).is_none() && request.files.is_empty() && Path::new(DEFAULT_SOCKET).exists() {
+        return Ok(Socket::Unix(DEFAULT_SOCKET.into()));
+    }
+    let Some(line) = line else {
         let line = needs::socket_line(&cfg, &needs::new_socket(&cfg, request.state_dir.as_deref()));
         return Err(InitError::Failed(format!(
             "haproxy.cfg has no socket with `level admin`; add `{line}` to `global` and reload HAProxy. \

@@ -7,10 +7,10 @@ use std::path::Path;
 use super::diff::Edit;
 use super::needs::{self, StatePlan};
 use super::request::{InitError, Request};
-use super::site::Site;
 use super::trial::{Program, Verdict};
 use crate::haproxy::cfg::{Context, HaproxyCfg, Line, Section};
 use crate::haproxy::{Socket, foreign_lines};
+use crate::setup::site::Site;
 use crate::setup::state_file::{LOAD, place_to_load};
 
 pub struct Patch {

@@ -8,10 +8,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use super::diff::Edit;
-use super::site::Site;
 use crate::haproxy::cfg::{HaproxyCfg, Section, escaped};
 use crate::haproxy::{Loader, STATE_FILE_HEADER, Version};
 use crate::model::StartWarnings;
+use crate::setup::site::Site;
 
 /// HAProxy looks up host names and loads certificates, even for a test.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -37,7 +37,7 @@ impl Program {
         let path = folders.map(|folder| folder.join("haproxy")).find(|path| path.is_absolute() && path.is_file())?;
         let banner =
             String::from_utf8(Command::new(&path).arg("-v").stdin(Stdio::null()).output().ok()?.stdout).ok()?;
-        let text = banner.split_once("version ")?.1.split(['-', ' ']).next()?;
+        let text = banner.split_once("version ")?.1.split(['-', ' ', '\n']).next()?;
         let mut numbers = text.split('.').map(str::parse);
         let release = (numbers.next()?.ok()?, numbers.next()?.ok()?);
         Some(Self { path, version: Version { release, text: text.into() } })
@@ -73,7 +73,11 @@ impl Program {
     ) -> io::Result<Option<String>> {
         let mut command = Command::new(&self.path);
         // A host name may be one that only HAProxy's own network resolves, and `-dr` makes that a warning.
-        command.args(["-c", if is_strict { "-dW" } else { "-dr" }]).envs(site.variables.known());
+        command.args(["-c", if is_strict { "-dW" } else { "-dr" }]);
+        // With these, the program would take itself for a master that is being reloaded.
+        let is_masters =
+            |name: &str| name.starts_with("HAPROXY_MWORKER") || matches!(name, "HAPROXY_PROCESSES" | "NOTIFY_SOCKET");
+        command.envs(site.variables.known().filter(|(name, _)| !is_masters(name)));
         if let Some(launch) = site.launch.as_ref().filter(|launch| launch.folder.is_dir()) {
             command.current_dir(&launch.folder);
         }

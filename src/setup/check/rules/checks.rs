@@ -147,7 +147,8 @@ fn check_port(it: &Subject<'_>) -> Option<Finding> {
     if it.has_roles() || it.is_lone() {
         return None;
     }
-    port_of_servers(it).or_else(|| port_of_rules(it))
+    // A rule's own `port` overrules the server's.
+    if it.connect_rule_with("port").is_some() { port_of_rules(it) } else { port_of_servers(it) }
 }
 
 fn port_of_rules(it: &Subject<'_>) -> Option<Finding> {
@@ -165,7 +166,11 @@ fn port_of_rules(it: &Subject<'_>) -> Option<Finding> {
 
 fn port_of_servers(it: &Subject<'_>) -> Option<Finding> {
     // A server without a port of its own cannot be checked in any other way.
-    let apart = it.lines.iter().filter(|line| line.port().is_some()).filter_map(ServerLine::separate_check_port);
+    let apart = it
+        .lines
+        .iter()
+        .filter(|line| line.is_slot() || line.port().is_some())
+        .filter_map(ServerLine::separate_check_port);
     let setting = apart.chain(it.added.as_ref().and_then(|options| options.get("port"))).next()?;
     let why = "a check on another port does not prove that the port for traffic is open";
     let fix = "keep the check, and have it pass only once the app takes traffic. If it tells a primary from its \
