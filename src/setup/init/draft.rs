@@ -147,6 +147,9 @@ fn way_to_slots(profile: &Profile<'_>) -> Vec<String> {
         format!("#     {}", printable(&slots.text)),
     ];
     lines.extend(slots.cautions.iter().map(|caution| format!("# {}", printable(caution))));
+    if profile.declared.is_some_and(|(cfg, _)| cfg.forbids_warnings(None)) {
+        lines.push("# Remove `zero-warning` first, because with it every reload empties the slots.".into());
+    }
     lines
 }
 

@@ -57,14 +57,20 @@ fn no_check(it: &Subject<'_>) -> Option<Finding> {
         );
     }
     // A check of `0.0.0.0` fails, and one of a lone server could only take the whole backend down.
-    let can_gain = |server: &&Server| server.origin != Origin::Added && server.destination() != Destination::Anywhere;
+    // Nor can HAProxy check a server that connects to it.
+    let reversed: Vec<_> = it.lines.iter().filter(|line| line.address.starts_with("rhttp@")).collect();
+    let is_reversed = |server: &Server| reversed.iter().any(|line| line.declares(server.name.as_str()));
+    let can_gain = |server: &&Server| {
+        server.origin != Origin::Added && server.destination() != Destination::Anywhere && !is_reversed(server)
+    };
     let unchecked: Vec<&Server> = it.servers().filter(can_gain).filter(|server| server.is_unchecked()).collect();
     if unchecked.is_empty() || it.is_lone() {
         return None;
     }
     let lacks_port = |server: &&Server| {
-        let has_check_port = it.line_of(server).is_some_and(|line| line.options.has("port"));
-        matches!(server.destination(), Destination::AnyPort(_)) && !has_check_port
+        let is_bare_host = server.host.is_some() && server.port == 0 && server.srv_record.is_none();
+        let has_no_port = is_bare_host || matches!(server.destination(), Destination::AnyPort(_));
+        has_no_port && !it.line_of(server).is_some_and(|line| line.options.has("port"))
     };
     let fix = if it.is_another_tools() {
         "give the app a health check".to_owned()
