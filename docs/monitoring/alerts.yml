@@ -7,7 +7,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The agent on {{ $labels.instance }} is not running"
-          description: "HAProxy carries on as it is, but follows no deploy."
+          description: "HAProxy keeps working, but its servers do not change in a deploy."
 
       - alert: DrainwardSocketLost
         expr: drainward_haproxy_up == 0
@@ -15,7 +15,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The agent on {{ $labels.instance }} cannot reach HAProxy"
-          description: "`drainward status` begins with the cause and the cure."
+          description: "`drainward status` begins with the cause and the fix."
 
       - alert: DrainwardEmpty
         expr: drainward_empty == 1
@@ -23,7 +23,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "No server of {{ $labels.backend }} takes new clients"
-          description: "Their requests fail. `drainward status` says what each server lacks."
+          description: "Their requests fail. `drainward status` gives the reason for each server."
 
       - alert: DrainwardTakeover
         expr: drainward_takeover == 1
@@ -39,7 +39,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "A deploy of {{ $labels.backend }} cannot go on without a person"
-          description: "`drainward status` has a warning with the cure."
+          description: "`drainward status` has a warning that says what to do."
 
       - alert: DrainwardBelowFloor
         expr: drainward_proven < drainward_floor and drainward_demand > 0
@@ -63,7 +63,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The source of {{ $labels.backend }} has been failing for over five minutes"
-          description: "Its last good answer stays in force, so a deploy would go unseen."
+          description: "The agent keeps using its last good answer, so it would not see a deploy."
 
       - alert: DrainwardDrainStuck
         expr: drainward_oldest_drain_seconds > 2 * 3600
@@ -78,7 +78,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The agent on {{ $labels.instance }} cannot ask a peer"
-          description: "Until it can, or until peer_timeout, no drain ends before drain_timeout."
+          description: "Drains last until drain_timeout, unless the peer answers again or peer_timeout passes."
 
       - alert: DrainwardCannotWrite
         expr: drainward_reload_files_current == 0 or drainward_state_saved == 0
@@ -86,7 +86,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The agent on {{ $labels.instance }} cannot write its files"
-          description: "A reload of HAProxy, or a restart of the agent, would start from old ones."
+          description: "A reload of HAProxy, or a restart of the agent, would start from outdated files."
 
       - alert: DrainwardRolledBack
         expr: drainward_rolled_back == 1
@@ -101,4 +101,4 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.backend }} has been paused for an hour"
-          description: "It follows no deploy until `drainward resume`."
+          description: "Its servers do not change until you run `drainward resume`."

@@ -226,7 +226,7 @@ pub(super) fn judge_earlier_release(peer: &PeerBackend) -> WaitAnswer {
     match (moving, trial, Duration::from_millis(peer.age_ms)) {
         (Some(server), ..) => WaitAnswer::not_yet(format!("{} is {}, and not at rest", server.address, server.phase)),
         (_, Some(trial), _) => WaitAnswer::not_yet(format!("{} is on trial", trial.new)),
-        (.., age) if age > RECENT => WaitAnswer::not_yet(format!("its last look is {} old", format_duration(age))),
+        (.., age) if age > RECENT => WaitAnswer::not_yet(format!("it last read HAProxy {} ago", format_duration(age))),
         _ => WaitAnswer { done: true, ..WaitAnswer::default() },
     }
 }

@@ -36,7 +36,7 @@ pub(super) async fn oldest_connections(
         return Default::default();
     }
     let Some(listed) = listings.pass(snapshot.routes.list(&rows)).await else {
-        return (Vec::new(), vec!["too many ask at once, so the connections are not listed; try again".into()]);
+        return (Vec::new(), vec!["too many clients ask at once, so the connections are not listed; try again".into()]);
     };
     let (by_row, mut workers) = (listed.by_row(), Workers::by(snapshot.routes.clone()));
     let mut all: Vec<Vec<Connection>> = Vec::new();

@@ -135,7 +135,10 @@ pub fn judge(snapshot: &Snapshot, question: &Question) -> Result<WaitAnswer, Rej
     let shown = question.targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     let unmanaged = snapshot.unmanaged_among(&question.targets);
     let unmanaged = (question.goal == Goal::Drained && !unmanaged.is_empty()).then(|| {
-        format!("{shown} is {} in HAProxy, which nothing drains; add that backend to the config", unmanaged.join(", "))
+        format!(
+            "{shown} is {} in HAProxy, but the agent does not manage that backend; add it to the config",
+            unmanaged.join(", ")
+        )
     });
     verdict.warnings.extend(unmanaged.clone());
     let anywhere = if question.goal == Goal::Drained && !by_name { sends_anywhere(&selections) } else { None };
@@ -269,7 +272,7 @@ pub(super) fn keeps_from_drained(
         }
         _ if server.emptied => None,
         Some(open @ 1..) => Some(format!("is retired, but still has {}", counted(open, "connection"))),
-        _ => Some("is retired, and its connections are yet to be counted".into()),
+        _ => Some("is retired, and its connections have not been counted yet".into()),
     }
 }
 
@@ -309,7 +312,7 @@ pub(super) fn open_clients(selection: &Selection<'_>, question: &Question, snaps
     let mut workers = snapshot.old_workers.shown().iter().filter(|worker| worker.open_clients > 0);
     let worker = workers.find(|worker| worker.in_reach.as_ref().is_none_or(has_it))?;
     Some(format!(
-        "an old worker (pid {}) has {} that can still send a request to {}; `hard-stop-after` bounds that",
+        "an old worker (pid {}) has {} that can still send a request to {}; `hard-stop-after` limits this wait",
         worker.pid,
         counted(worker.open_clients, "client"),
         selection.backend
@@ -374,7 +377,7 @@ fn mind_bypasses(
         let has_machine = selections.iter().any(|selection| selection.backend == backend && !selection.is_empty());
         let targets = || question.targets.iter().filter(|it| it.backend.as_ref().is_none_or(|named| named == backend));
         for bypass in &declared.bypasses {
-            let message = || format!("in {backend}, {bypass}; `drainward check` gives the cure");
+            let message = || format!("in {backend}, {bypass}; `drainward check` shows the fix");
             let warns = match *bypass {
                 Bypass::Dispatch(address) => {
                     let forms = [Machine::Address(address), Machine::Ip(address.ip())];

@@ -89,7 +89,11 @@ impl Metrics {
             // A series that starts at zero shows its first event as an increase.
             drop((self.drains.get_or_create(&of(backend)), self.reactions.get_or_create(&of(backend))));
         }
-        registry.register("socket_errors", "Passes that the stats socket cut short", self.socket_errors.clone());
+        registry.register(
+            "socket_errors",
+            "Passes that an error on the stats socket ended",
+            self.socket_errors.clone(),
+        );
         registry.register("commands_refused", "Steps that HAProxy refused", self.refusals.clone());
         registry.register("reloads", "Reloads and restarts of HAProxy that the agent has seen", self.reloads.clone());
         let help = "Orders on the listener that lacked the right token, or TLS";
@@ -129,7 +133,7 @@ impl Metrics {
             of_view(name, help, &|view| value(view.report.as_ref()?));
         };
         of_report("demand", "Servers that the backend should have", &|report| Some(report.capacity.demand as f64));
-        of_report("floor", "Proven servers that it takes for every leaving one to drain", &|report| {
+        of_report("floor", "Proven servers that are needed before all leaving servers drain", &|report| {
             Some(report.capacity.floor as f64)
         });
         of_report("proven", "Serving servers whose check passes", &|report| Some(report.capacity.proven as f64));
@@ -172,7 +176,7 @@ fn overall(registry: &mut Registry, snapshot: &Snapshot) {
     let peers = &snapshot.fleet.peers;
     for (name, help, value) in [
         ("haproxy_up", "Whether the stats socket answers", flag(snapshot.is_connected())),
-        ("ready", "Whether the first fill is over", flag(snapshot.ready)),
+        ("ready", "Whether the agent has filled its backends since it started", flag(snapshot.ready)),
         ("state_saved", "Whether the state can be saved", flag(snapshot.state_error.is_none())),
         (
             "reload_files_current",

@@ -38,10 +38,9 @@ impl FromStr for Since {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        text.parse()
-            .map(Self::Ago)
-            .or_else(|_| text.trim().parse().map(Self::At))
-            .map_err(|_| format!("`{}` is no time; write 90m, or 2026-05-01T09:30:00Z with its zone", printable(text)))
+        text.parse().map(Self::Ago).or_else(|_| text.trim().parse().map(Self::At)).map_err(|_| {
+            format!("`{}` is not a time; write 90m, or 2026-05-01T09:30:00Z with its zone", printable(text))
+        })
     }
 }
 
@@ -83,7 +82,7 @@ pub(super) async fn report(
     let Query(ReportParameters { backend, last, local }) = parameters.map_err(bad_query)?;
     let count = last.unwrap_or(1);
     if !(1..=usize::from(MOST_RECEIPTS) + SPARE_RECEIPTS).contains(&count) {
-        return Err(error(StatusCode::BAD_REQUEST, format!("last is a number from 1 to {MOST_RECEIPTS}")));
+        return Err(error(StatusCode::BAD_REQUEST, format!("`last` has to be a number from 1 to {MOST_RECEIPTS}")));
     }
     let mut receipts = records.receipts(backend.as_ref(), count, local).await.map_err(IntoResponse::into_response)?;
     if let Some(backend) = backend.as_ref().filter(|_| receipts.is_empty()) {
@@ -130,7 +129,9 @@ impl Records {
         question: impl FnOnce(&mut Books) -> T + Send + 'static,
     ) -> Result<T, Rejection> {
         let answer = self.readings.pass(self.handle.journal.ask(question)).await;
-        answer.unwrap_or_else(|| Err("many are reading the history; try again".into())).map_err(Rejection::NotNow)
+        answer
+            .unwrap_or_else(|| Err("too many clients are reading the history; try again".into()))
+            .map_err(Rejection::NotNow)
     }
 
     /// Newest first, and summed over the replicas unless `local`.

@@ -40,9 +40,9 @@ fn lacks_order(peer: &PeerView, book: &OrderBook) -> Option<String> {
         PeerOrders::Told(told) if told.book.has_seen_all_of(book) => return None,
         PeerOrders::Told(_) => "has not taken this order yet; its status says whether it can ask this agent",
         PeerOrders::Unknown => "cannot be asked, and gets this order when it is back",
-        PeerOrders::FirstRelease => "is of the first release, so give it this order too",
+        PeerOrders::FirstRelease => "runs the first release, so give it this order too",
         PeerOrders::Unproven { .. } => {
-            "has not proven itself, and may not take this order; give both the same peer token"
+            "has not proven itself, so it might ignore this order; give both agents the same `peer_token_file`"
         }
     };
     Some(format!("peer {} {why}", peer.name))

@@ -147,7 +147,7 @@ impl<S> Status<S> {
             first_release: peer.orders == PeerOrders::FirstRelease,
         });
         let uninformed = (snapshot.is_newcomer && snapshot.fleet.asked).then(|| {
-            "no peer has told this new replica the fleet's orders, so it is not ready before startup_timeout; see to \
+            "no peer has told this new replica the fleet's orders, so it is not ready before startup_timeout; check \
              its peers, or set `peer_timeout`"
                 .into()
         });

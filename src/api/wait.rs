@@ -217,7 +217,7 @@ impl Waits {
         // That took time, in which the source may have listed the server again.
         let still = self.study(question, |snapshot| judge(snapshot, question)).await?;
         if verdict.done && !still.unpromised.is_empty() {
-            return Ok(WaitAnswer::not_yet("the yes is yet to be saved".into()));
+            return Ok(WaitAnswer::not_yet("the agent has not saved its yes yet".into()));
         }
         Ok(if still.done { verdict } else { still })
     }

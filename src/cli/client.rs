@@ -24,7 +24,7 @@ const LARGEST_ANSWER: usize = 64 << 20;
 
 #[derive(Debug, Args)]
 pub(super) struct Local {
-    /// The agent's state_dir, in place of a config
+    /// Find the agent by this state_dir, instead of the one in the config
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     /// The certificates to trust for an https:// agent [default: `tls.ca_file` of the config, or the system's]

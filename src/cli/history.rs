@@ -14,13 +14,13 @@ use crate::model::BackendName;
 pub(super) struct Recall {
     /// The backend [default: all]
     backend: Option<BackendName>,
-    /// Only the events of this last stretch, such as 90m, or from this moment on, such as 2026-05-01T09:30:00Z
+    /// Show only recent events: give a length of time such as 90m, or a moment such as 2026-05-01T09:30:00Z
     #[arg(long, value_name = "TIME", value_parser = |text: &str| text.parse::<Since>().map(|_| text.to_owned()))]
     since: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Ask the agent at this URL, in place of a config
+    /// Ask the agent at this URL, instead of the one on this machine
     #[arg(long, value_name = "URL")]
     agent: Option<String>,
     #[command(flatten)]

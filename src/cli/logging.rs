@@ -21,7 +21,7 @@ pub(super) struct Logging {
     /// How the log on standard error is written
     #[arg(long, value_name = "FORMAT", default_value = "text", env = "DRAINWARD_LOG_FORMAT")]
     log_format: Format,
-    /// error, warn, info, or debug for every step
+    /// How much to log: error, warn, info or debug, which shows every step
     #[arg(long, value_name = "LEVEL", default_value = "info", env = "DRAINWARD_LOG_LEVEL")]
     log_level: Level,
 }

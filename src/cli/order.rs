@@ -23,13 +23,13 @@ pub(super) struct Common {
     /// Give up after this long, with exit status 3
     #[arg(long, value_name = "TIME")]
     timeout: Option<Span>,
-    /// Say why, for the status, the history and the log
+    /// Say why you give the order; the status, the history and the log show it
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
     /// Print the outcome as JSON
     #[arg(long)]
     json: bool,
-    /// Give the order to the agent at this URL, in place of a config
+    /// Give the order to the agent at this URL, instead of the one on this machine
     #[arg(long, value_name = "URL")]
     agent: Option<String>,
     /// With --agent, the file that holds your token [default: the token in $DRAINWARD_TOKEN]
@@ -44,10 +44,10 @@ pub(super) struct Common {
 pub(super) struct Drain {
     /// The server to take out
     target: Target,
-    /// Wait for its turn, and then until it may be stopped
+    /// Wait until the drain is allowed, and then until the server may be stopped
     #[arg(long)]
     wait: bool,
-    /// Drain it whatever the floor
+    /// Drain it even if that leaves fewer servers than the floor
     #[arg(long)]
     force: bool,
     /// End the drain after this long at the latest, and close the connections that are left
@@ -56,7 +56,8 @@ pub(super) struct Drain {
     /// The same as --deadline 0s
     #[arg(long, conflicts_with = "deadline")]
     now: bool,
-    /// From the deadline on, close them one by one over this long, the longest idle first [default: close_over]
+    /// After the deadline, close the connections one by one over this time, the longest idle first [default:
+    /// close_over]
     #[arg(long, value_name = "TIME")]
     close_over: Option<Span>,
     #[command(flatten)]
@@ -79,7 +80,7 @@ pub(super) struct Undrain {
 pub(super) struct AnyBackend {
     /// The backend [default: all]
     pub backend: Option<BackendName>,
-    /// On every replica, and not only on this one
+    /// Do this on every replica, not only on this one
     #[arg(long)]
     pub fleet: bool,
     #[command(flatten)]
@@ -90,7 +91,7 @@ pub(super) struct AnyBackend {
 pub(super) struct Promote {
     /// The backend
     backend: BackendName,
-    /// End only the canary's present step or pause
+    /// End only the canary's current step or pause
     #[arg(long)]
     step: bool,
     #[command(flatten)]
@@ -101,7 +102,7 @@ pub(super) struct Promote {
 pub(super) struct Rollback {
     /// The backend
     backend: BackendName,
-    /// Move its sticky clients back at once, which ends their sessions
+    /// Move the new version's sticky clients back at once, which ends their sessions
     #[arg(long)]
     now: bool,
     #[command(flatten)]

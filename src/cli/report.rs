@@ -21,7 +21,7 @@ pub(super) struct Report {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Ask the agent at this URL, in place of a config
+    /// Ask the agent at this URL, instead of the one on this machine
     #[arg(long, value_name = "URL")]
     agent: Option<String>,
     #[command(flatten)]

@@ -21,10 +21,10 @@ pub(super) struct Show {
     /// Print JSON; with --watch, one line for each change
     #[arg(long)]
     json: bool,
-    /// Keep showing it as it changes
+    /// Keep showing the status as it changes
     #[arg(long)]
     watch: bool,
-    /// Ask the agent at this URL, in place of a config
+    /// Ask the agent at this URL, instead of the one on this machine
     #[arg(long, value_name = "URL")]
     agent: Option<String>,
     #[command(flatten)]

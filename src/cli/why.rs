@@ -21,7 +21,7 @@ pub(super) struct Ask {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Ask the agent at this URL, in place of a config; it does not tell the clients' addresses
+    /// Ask the agent at this URL, instead of the one on this machine; the answer then lacks the clients' addresses
     #[arg(long, value_name = "URL")]
     agent: Option<String>,
     #[command(flatten)]

@@ -45,11 +45,11 @@ type Known = &'static str;
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Limit {
-    /// The shortest time.
+    /// The shortest time that an annotation may set.
     min: Option<Span>,
-    /// The longest time.
+    /// The longest time that an annotation may set.
     max: Option<Span>,
-    /// No annotation may set this key.
+    /// If true, annotations cannot set this key.
     locked: bool,
 }
 

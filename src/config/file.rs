@@ -21,7 +21,8 @@ use crate::syntax::Span;
 pub struct ConfigFile {
     pub(super) haproxy: HaproxyKeys,
     pub(super) agent: AgentKeys,
-    /// Who may give orders on the listener, each under a name of your choice. With none, it only reads.
+    /// Who may give orders on the listener. Each table has a name of your choice. With no table, the listener takes no
+    /// orders.
     #[schemars(with = "BTreeMap<String, AccessKeys>")]
     pub(super) access: BTreeMap<Spanned<String>, AccessKeys>,
     /// Keys for every backend that does not set them itself.
@@ -37,10 +38,11 @@ pub struct ConfigFile {
 pub(super) struct HaproxyKeys {
     /// The stats socket, with `level admin`: a path, or tcp://HOST:PORT. Default: /run/haproxy/admin.sock
     pub socket: Option<Parsed<Socket>>,
-    /// The master socket. It shows reloads at once, and the requests that old workers still hold.
+    /// HAProxy's master socket. With it, the agent sees a reload at once, and sees the requests that old workers still
+    /// have.
     pub master_socket: Option<Parsed<Socket>>,
-    /// The file that haproxy.cfg names in `server-state-file`, which the agent then keeps current.
-    /// With `{backend}` in its name, a file for each backend, for `load-server-state-from-file local`.
+    /// The file that haproxy.cfg names in `server-state-file`. The agent keeps it up to date. With `{backend}` in the
+    /// name, each backend has its own file, for `load-server-state-from-file local`.
     pub server_state_file: Option<PathBuf>,
     /// HAProxy's config files and folders, which the agent only reads. Default: those on HAProxy's command line
     pub config: Vec<PathBuf>,
@@ -50,18 +52,20 @@ pub(super) struct HaproxyKeys {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct AgentKeys {
-    /// Holds the lock, the state and the control socket. Default: /var/lib/drainward, or a folder of the user's own.
+    /// The folder for the lock, the saved state and the control socket. Default: /var/lib/drainward; for a user who
+    /// cannot enter that, `drainward` in $XDG_STATE_HOME or ~/.local/state
     pub state_dir: Option<PathBuf>,
-    /// Where HTTP is served, or "off". Default: 127.0.0.1:9180
+    /// The address of the listener, which serves HTTP, or "off". Default: 127.0.0.1:9180
     pub listen: Option<Parsed<Listen>>,
-    /// The longest that /readyz waits for the first fill. Default: 30s
+    /// The longest time that /readyz waits for the agent to fill the backends after it starts. Default: 30s
     pub startup_timeout: Option<Span>,
-    /// The agents of the other replicas: HOST:PORT, or dns:NAME:PORT for every address of a name.
-    /// `http://` or `https://` before the host overrules `tls.ca_file`.
+    /// The agents of the other replicas: HOST:PORT, or dns:NAME:PORT for every address of a name. Write `http://` or
+    /// `https://` before the host to choose the protocol; otherwise `tls.ca_file` decides.
     pub peers: Vec<Parsed<PeerAddress>>,
     /// Go on without a peer that has been silent for this long. Default: never
     pub peer_timeout: Option<Span>,
-    /// A file with a token that all replicas share. Orders are then taken only from peers that prove to have it.
+    /// A file with a token that all replicas share. The agent then takes orders only from peers that prove that they
+    /// have it.
     pub peer_token_file: Option<PathBuf>,
     pub tls: AgentTls,
 }
@@ -71,7 +75,8 @@ pub(super) struct AgentKeys {
 pub(super) struct AccessKeys {
     /// A file with a token of at least 16 characters. It is read for each order.
     pub token_file: PathBuf,
-    /// Names or globs of the backends that it is for. Only `"*"` allows `reload`, and `pause` with no backend.
+    /// Names or globs of the backends in which the token may give orders. `reload`, and `pause` with no backend, need
+    /// `"*"`.
     pub backends: Vec<String>,
 }
 
@@ -82,44 +87,49 @@ pub(super) struct BackendKeys {
     pub source: Option<SourceConfig>,
     /// How new endpoints get into HAProxy. Default: auto
     pub servers: Option<Mode>,
-    /// The options of an added server, which inherits nothing from `default-server`.
+    /// The options of an added server. It inherits nothing from `default-server`.
     /// Default: check inter 2s fastinter 100ms downinter 250ms rise 2 fall 3
     pub server_options: Option<Parsed<ServerOptions>>,
-    /// Keeps the backend with its added servers on disk, so that a reload does not empty it.
+    /// A file in which the agent keeps the backend with its added servers, so that a reload does not empty it.
     pub backend_file: Option<BackendFile>,
-    /// How much of the demand has to be proven before every leaving server drains. Default: 50%
+    /// The floor: how many servers have to be proven before all leaving servers drain, as a share of the demand or as a
+    /// number. Default: 50%
     pub min_capacity: Option<Capacity>,
     /// Count `backup` servers that are UP toward the floor. Default: false
     pub count_backups: Option<bool>,
-    /// How long servers that have left count as demand, since their replacements may not be listed yet. Default: 30s
+    /// How long a server that has left still counts as demand, because its replacement may not be listed yet.
+    /// Default: 30s
     pub shrink_delay: Option<Span>,
-    /// How long an old server's retirement waits for a new one that is not UP. Default: 2m
+    /// The longest time that a new server which is not UP yet delays the retirement of old servers. Default: 2m
     pub join_timeout: Option<Span>,
-    /// How long a draining server has to go without a request. Default: 30m if the backend may be sticky, else 1s
+    /// How long a draining server has to be without a request before its drain is over.
+    /// Default: 30m if the backend may be sticky, otherwise 1s
     pub session_idle: Option<Span>,
-    /// The longest drain. "0s" retires a server as soon as the new ones are UP. Default: 8h
+    /// The longest time that a drain lasts. With "0s", a server is retired as soon as the new ones are UP. Default: 8h
     pub drain_timeout: Option<Span>,
     /// Close the connections that are left at `drain_timeout`. Default: false
     pub kill_at_timeout: Option<bool>,
-    /// Spread the closing at a deadline, or under `kill_at_timeout`, over this long, the longest idle first. Default: 0s
+    /// At a deadline, or with `kill_at_timeout`, close the connections one by one over this time. Those that have been
+    /// idle longest go first. Default: 0s
     pub close_over: Option<Span>,
-    /// How long a leaving server has to be DOWN with no connection to be retired whatever the floor. Default: 10s
+    /// A leaving server that has been DOWN with no connection for this long is retired, even if the floor is not met.
+    /// Default: 10s
     pub dead_after: Option<Span>,
     /// How long a retired server that is no longer listed stays in HAProxy. Default: 1m
     pub remove_after: Option<Span>,
     /// Who decides whether a leaving server still works. Default: haproxy
     pub drain_checks: Option<DrainChecks>,
-    /// What a server's check says of it. Default: health
+    /// What it means when a server fails its check. Default: health
     pub check_means: Option<CheckMeans>,
-    /// Let the last server go, and believe an empty answer. Default: false
+    /// Let the last server drain, and believe a source whose answer is empty. Default: false
     pub allow_empty: Option<bool>,
     /// Names or globs of servers to leave alone.
     pub ignore: Option<Vec<String>>,
-    /// How a new version takes over. Default: rolling
+    /// How a new version replaces the old one. Default: rolling
     pub strategy: Option<Strategy>,
     pub rollout: RolloutKeys,
-    /// What the annotations of a Kubernetes Service may set, for each key: `min` and `max` for a length of time, or
-    /// `locked = true`. Default: no limits
+    /// Limits on what the annotations of a Kubernetes Service may set. For each key, give `min` and `max` if it is a
+    /// length of time, or `locked = true`. Default: no limits
     pub annotation_limits: Option<Limits>,
 }
 
@@ -127,23 +137,26 @@ pub(super) struct BackendKeys {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct RolloutKeys {
-    /// A canary's share of new clients at each step, in percent; "pause" waits for `promote --step`.
+    /// A canary's share of new clients at each step, in percent. A "pause" step waits for `promote --step`.
     /// Default: [5, 25, 50]
     pub steps: Option<Steps>,
     /// How long each step lasts. Default: 1m
     pub step_time: Option<Span>,
-    /// How long the old version is kept, and errors are watched, once the new one is live. Default: 2m
+    /// How long the agent keeps the old version and watches for errors after the new version has gone live. Default: 2m
     pub verify_for: Option<Span>,
-    /// By how much the new version's share of failed requests may exceed the old one's. Default: 5%
+    /// By how much the new version's share of failed requests may exceed the old version's before the agent rolls it
+    /// back. Default: 5%
     pub max_error_rate: Option<Share>,
-    /// How many requests the new version has to have had to be judged within a step, and to count as verified.
-    /// Default: 100
+    /// How many requests the new version needs before it is judged in the middle of a step, and before it counts as
+    /// verified. Default: 100
     pub min_requests: Option<u64>,
-    /// Wait for `min_requests` at the last step, and before the old version is let go. Default: false
+    /// Wait until the new version has had `min_requests`: at a canary's last step, and before the old version is
+    /// retired. Default: false
     pub require_requests: Option<bool>,
-    /// Roll back a version whose mean response time is over this many times the old one's. Default: off
+    /// Roll back a version whose mean response time is more than this many times the old version's. Default: off
     pub max_latency_ratio: Option<Ratio>,
-    /// After an automatic rollback, let sticky clients stay on the version until their sessions end. Default: false
+    /// After an automatic rollback, let sticky clients stay on the failed version until their sessions end.
+    /// Default: false
     pub keep_sessions: Option<bool>,
 }
 

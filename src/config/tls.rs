@@ -11,9 +11,10 @@ use serde::Deserialize;
 pub struct AgentTls {
     /// The listener's certificate, with its chain. The listener then takes orders only over HTTPS.
     pub cert_file: Option<PathBuf>,
-    /// The key of `cert_file`. Default: that file itself
+    /// The private key of `cert_file`. Default: the key in `cert_file`
     pub key_file: Option<PathBuf>,
-    /// The certificates to trust for peers and for an `--agent` with `https://`. With it, peers are asked over HTTPS.
+    /// The certificates to trust for peers, and for an `--agent` with `https://`. If it is set, the agent asks its
+    /// peers over HTTPS.
     pub ca_file: Option<PathBuf>,
 }
 

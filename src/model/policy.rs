@@ -13,13 +13,14 @@ use super::Weight;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
-    /// `declared` with no source; else `slots` if the backend has any; else `dynamic` where HAProxy can.
+    /// `declared` if there is no source. Otherwise `slots` if the backend has slots, or else `dynamic` if HAProxy can
+    /// add servers.
     Auto,
     /// Fill the slots of a `server-template` whose host name is `slot.invalid`.
     Slots,
     /// Use `add server`, which needs HAProxy 2.6 or later.
     Dynamic,
-    /// Add none: a person or another tool writes haproxy.cfg.
+    /// Add no servers. A person or another tool writes them in haproxy.cfg.
     Declared,
 }
 
@@ -29,27 +30,27 @@ pub enum Mode {
 pub enum DrainChecks {
     /// HAProxy's own check.
     Haproxy,
-    /// A TCP connect by the agent, for apps that fail their health URL while they finish their sessions.
+    /// The agent, by a TCP connection. This is for apps that fail their health URL while they finish their sessions.
     Connect,
 }
 
-/// What a server's check says of it.
+/// What it means when a server fails its check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum CheckMeans {
-    /// DOWN means broken.
+    /// A server that is DOWN is broken.
     Health,
-    /// The check tells a primary from its replicas, so DOWN is normal.
+    /// The check tells a primary and its replicas apart, so it is normal for a server to be DOWN.
     Role,
 }
 
-/// How a new version takes over.
+/// How a new version replaces the old one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Strategy {
-    /// Each server comes in as soon as it is proven.
+    /// Each new server takes clients as soon as it is proven.
     Rolling,
-    /// One version takes new clients at a time.
+    /// Only one version at a time takes new clients.
     Cutover,
     /// The next version's share of new clients grows step by step.
     Canary,

@@ -79,7 +79,7 @@ pub enum Wait {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NotActing => f.write_str("left as it is until the source, and any peers, first answer"),
+            Self::NotActing => f.write_str("left as it is until the source and any peers have answered"),
             Self::Paused => f.write_str("left as it is until `drainward resume`"),
             Self::Joining { waiting_for, overdue: false } => write!(f, "{waiting_for}"),
             Self::Joining { waiting_for, overdue: true } => write!(f, "{waiting_for}, for longer than join_timeout"),
@@ -87,15 +87,15 @@ impl fmt::Display for Reason {
             Self::Serving => f.write_str("ready and proven"),
             Self::Unproven => f.write_str("found in service, and has not passed a check yet"),
             Self::Failing => f.write_str("ready, but DOWN in HAProxy"),
-            Self::LacksRole => f.write_str("DOWN while it lacks this role, and ready to take it"),
+            Self::LacksRole => {
+                f.write_str("DOWN because it lacks this role; it takes clients as soon as it has the role")
+            }
             Self::Tuned(weight) => write!(f, "ready and proven, at a weight of {weight} that was set by hand"),
             Self::Canary(share) => write!(f, "canary: its version takes {share}% of new clients"),
             Self::AwaitsTurn => {
-                f.write_str("its drain waits its turn, since the floor cannot spare it beside an earlier one")
+                f.write_str("its drain waits its turn: together with an earlier drain, it would leave too few servers")
             }
-            Self::Held { empty: true, .. } => {
-                f.write_str("the source's answer is empty, which removes no working server")
-            }
+            Self::Held { empty: true, .. } => f.write_str("the source's answer is empty, so the working servers stay"),
             Self::Held { cause: Some(cause), capacity, .. } => write!(f, "{cause}, but {capacity}"),
             Self::Held { cause: None, capacity, .. } => write!(f, "its version is not live yet, but {capacity}"),
             Self::Draining { cause, waiting_for } => write!(f, "{cause}; {waiting_for}"),
@@ -106,7 +106,10 @@ impl fmt::Display for Reason {
                 write!(f, "set to {setting} by someone else; set it back, or use `drainward undrain`")
             }
             Self::Withdrawn(setting) => {
-                write!(f, "set to {setting} by its agent check, which may bring it back until `drainward drain`")
+                write!(
+                    f,
+                    "set to {setting} by its agent check, which may bring it back; `drainward drain` keeps it out"
+                )
             }
             Self::DroppedByDns => f.write_str("DNS no longer has its address"),
             Self::Deleted => f.write_str("deleted by someone else; `drainward undrain` brings it back"),

@@ -96,7 +96,7 @@ impl fmt::Display for Warning {
             ),
             Self::CannotAdd => f.write_str("HAProxy before 2.6 cannot add servers; use `servers = \"slots\"`"),
             Self::PlainBesideTls => {
-                f.write_str("its servers use TLS, so no plain one is added; put their `ssl` options in `server_options`")
+                f.write_str("its servers use TLS, so none without TLS is added; put their `ssl` options in `server_options`")
             }
             Self::NoCookie(name) => write!(
                 f,
@@ -105,21 +105,24 @@ impl fmt::Display for Warning {
             ),
             Self::StaticSlotCookie(name) => write!(
                 f,
-                "its slots have fixed cookies, which send a client to a slot's next occupant; remove `cookie` from \
-                 their line, add `dynamic` to the `cookie {name}` line, and add a `dynamic-cookie-key`"
+                "its slots have fixed cookies, which send a client to the next server that uses the slot; remove \
+                 `cookie` from their line, add `dynamic` to the `cookie {name}` line, and add a `dynamic-cookie-key`"
             ),
             Self::FixedWeights => f.write_str(
-                "its balance algorithm refuses weights, so the configured ones are used; choose `roundrobin`, \
+                "its balance algorithm refuses weights, so those in haproxy.cfg are used; choose `roundrobin`, \
                  `leastconn` or `random`, or add `hash-type consistent`",
             ),
             Self::EmptyAnswer => f.write_str(
-                "the source's answer is empty, so its working servers are held; set `allow_empty = true` if that is meant",
+                "the source's answer is empty, so its working servers are held; if it should be empty, set \
+                 `allow_empty = true`",
             ),
             Self::Overdue(count, first) => {
                 write!(f, "{} not proven within join_timeout, and no longer waited for", counted(*count, "endpoint"))?;
-                first.map_or(Ok(()), |first| write!(f, "; the status says what {first} lacks"))
+                first.map_or(Ok(()), |first| write!(f, "; the status says what {first} is waiting for"))
             }
-            Self::Empty => f.write_str("no server takes new clients, so their requests fail; the status says what each lacks"),
+            Self::Empty => {
+                f.write_str("no server takes new clients, so their requests fail; the status gives each server's reason")
+            }
             Self::Takeover { by, live } => write!(
                 f,
                 "{by} has taken over, since no server of {live} works; repair {live}, or make {by} live with \
@@ -133,7 +136,7 @@ impl fmt::Display for Warning {
 impl fmt::Display for Blocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Paused => f.write_str("servers wait to come or go while it is paused; run `drainward resume`"),
+            Self::Paused => f.write_str("servers cannot join or leave while it is paused; run `drainward resume`"),
             Self::Floor(server) => write!(
                 f,
                 "{server} cannot leave, since the floor is not met and no server is on its way; bring one up, or run \

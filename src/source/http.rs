@@ -17,7 +17,7 @@ use crate::model::Listing;
 /// An ETag made of a file's size and its time in seconds, as nginx's is, can miss a change for good.
 const TRUST_IN_ETAG: Duration = Duration::from_secs(30);
 
-/// A URL that answers with the documents of the file source.
+/// A URL that answers with a list of endpoints, in any format of the file source.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "Keys")]
 pub struct HttpConfig(Keys);
@@ -34,7 +34,7 @@ struct Keys {
     /// The time between two requests. Default: 2s.
     #[serde(default = "Interval::seconds::<2>")]
     interval: Interval,
-    /// The longest that one request may take. Default: 10s.
+    /// The longest time that one request may take. Default: 10s.
     #[serde(default = "Interval::seconds::<10>")]
     timeout: Interval,
     /// A file with a bearer token, read again for each request.

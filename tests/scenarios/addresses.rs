@@ -85,7 +85,7 @@ fn a_relative_port_in_another_backend_is_no_yes(version: Version) {
 
         let answer = agent.cli(&["wait", "--drained", &a.address().to_string(), "--timeout", "20s"]);
 
-        assert!(answer.exited(1).to_string().contains("web/a in HAProxy, which nothing drains"));
+        assert!(answer.exited(1).to_string().contains("web/a in HAProxy, but the agent does not manage"));
         Client::stuck_to(haproxy.front("web"), "a");
     }
 }

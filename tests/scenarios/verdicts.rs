@@ -238,7 +238,7 @@ fn bad_questions_get_clear_answers(version: Version) {
         ("report wbe", 1, "it manages: web"),
         ("report web --last 0", 2, "1..=50"),
         ("history wbe", 0, "it manages: web"),
-        ("history --since yesterday", 2, "is no time"),
+        ("history --since yesterday", 2, "is not a time"),
     ] {
         lab.agent.cli(&arguments.split(' ').collect::<Vec<_>>()).exited(code).saying(answer);
     }

@@ -22,9 +22,12 @@ const LOG_SPACING: Duration = Duration::from_secs(10);
 pub enum Refusal {
     #[error("this listener takes no orders; use the control socket, or add an [access.NAME] table to the config")]
     Closed,
-    #[error("a web page may give no order")]
+    #[error("an order from a web page is not allowed")]
     Browser,
-    #[error("this listener takes orders only over TLS; use an https:// URL, and replace a token that was sent without")]
+    #[error(
+        "this listener takes orders only over TLS; use an https:// URL, and replace any token that was sent \
+         without TLS"
+    )]
     Plain,
     #[error("too many failed attempts from this address; try again in a second")]
     Throttled,

@@ -213,7 +213,9 @@ pub async fn follow_peers(
     };
     match thread::spawn("peers", polling) {
         Ok(_running) => std::future::pending().await,
-        Err(error) => tracing::error!("cannot ask the peers, so no drain ends early: {error}; restart the agent"),
+        Err(error) => {
+            tracing::error!("cannot ask the peers, so no drain ends before drain_timeout: {error}; restart the agent")
+        }
     }
 }
 

@@ -46,7 +46,7 @@ pub fn parse<T: DeserializeOwned>(reply: Reply) -> Result<T, String> {
     if reply.count(b',') > MOST_VALUES || reply.count(b'[') > MOST_LISTS {
         return Err(format!("its answer is over the limit of {MOST_VALUES} values or {MOST_LISTS} lists"));
     }
-    let strange = || format!("it answers {}, and not as an agent does", reply.status);
+    let strange = || format!("it answers {}, and does not seem to be an agent", reply.status);
     reply.document().ok_or_else(|| reply.error().unwrap_or_else(strange))
 }
 

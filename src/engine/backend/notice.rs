@@ -67,7 +67,7 @@ impl fmt::Display for Notice {
             }
             Self::Foreign => f.write_str("its source knows no such backend, so it is left alone; check its name"),
             Self::NoAnswer => {
-                f.write_str("no server comes or goes until its source first answers; see the source's error")
+                f.write_str("no server joins or leaves until its source has answered; see the source's error")
             }
             Self::Overruled(cure) => f.write_str(cure),
             Self::Listed { text, .. } | Self::BadAnnotation(text) => text.fmt(f),

@@ -54,8 +54,9 @@ impl PeerView {
     pub fn lack_of_proof(&self) -> Option<String> {
         let cure = "give every replica the same `peer_token_file`";
         let name = &self.name;
-        matches!(self.orders, PeerOrders::Unproven { .. })
-            .then(|| format!("peer {name} has not proven itself, so its orders are not taken; {cure}"))
+        matches!(self.orders, PeerOrders::Unproven { .. }).then(|| {
+            format!("peer {name} has not proven itself with the peer token, so its orders are ignored; {cure}")
+        })
     }
 }
 

@@ -31,15 +31,15 @@ pub struct ConsulConfig {
     service: Text,
     /// Only the instances with this tag.
     tag: Option<Text>,
-    /// Default: that of the Consul agent.
+    /// The service's datacenter. Default: that of the Consul agent.
     datacenter: Option<Text>,
-    /// For Consul Enterprise. Default: CONSUL_NAMESPACE.
+    /// The service's namespace, in Consul Enterprise. Default: CONSUL_NAMESPACE.
     namespace: Option<Text>,
-    /// For Consul Enterprise. Default: CONSUL_PARTITION.
+    /// The service's partition, in Consul Enterprise. Default: CONSUL_PARTITION.
     partition: Option<Text>,
     /// The key in an instance's `Meta` that holds its version, for rollouts. Default: `version`.
     version_meta: Option<Text>,
-    /// For an instance without that key: its version is the rest of the tag that starts with this.
+    /// If an instance has no `version_meta` key, its version is the rest of the tag that starts with this prefix.
     version_tag_prefix: Option<Text>,
     /// Consul's agents or servers. The next is asked when one fails. Default: CONSUL_HTTP_ADDR, or the local agent.
     #[serde(default)]

@@ -18,8 +18,8 @@ pub struct DnsConfig(pub(super) Keys);
 #[serde(deny_unknown_fields)]
 #[schemars(inline)]
 pub(super) struct Keys {
-    /// A name with SRV records, of which those with the lowest priority number count. `{backend}` stands for the
-    /// backend's name.
+    /// A name with SRV records. Only those with the lowest priority number count. `{backend}` stands for the backend's
+    /// name.
     pub srv: Option<Text>,
     /// A name with one A or AAAA record for each server.
     pub host: Option<Text>,
@@ -28,13 +28,13 @@ pub(super) struct Keys {
     /// Each is `IP` or `IP:PORT`. The next is asked when one fails. Default: those of /etc/resolv.conf.
     #[serde(default)]
     pub nameservers: Vec<Nameserver>,
-    /// The time between two questions, whatever the records' TTL. Default: 1s.
+    /// The time between two queries. The records' TTL does not change it. Default: 1s.
     #[serde(default = "Interval::seconds::<1>")]
     pub interval: Interval,
-    /// How long a record stays listed after the last answer that had it. Default: 1m while each answer is seen to hold
-    /// only some of the records, as from Route 53, and otherwise 0s.
+    /// How long a record stays listed after the last answer that had it. Default: 1m if the agent sees that each answer
+    /// has only some of the records, as with Route 53, and otherwise 0s.
     pub keep_unseen: Option<Span>,
-    /// Use the AAAA records of a name that has both kinds.
+    /// If a name has both A and AAAA records, use the AAAA records.
     #[serde(default)]
     pub prefer_ipv6: bool,
 }

@@ -22,13 +22,14 @@ const SLOW_WRITER: Duration = Duration::from_secs(2);
 const SILENT_WRITER: Duration = Duration::from_secs(60);
 const POLL_WITHOUT_EVENTS: Duration = Duration::from_secs(1);
 
-/// A file of endpoints: YAML, JSON, TOML, a Prometheus `file_sd` list, or one `ADDRESS [STATE]` a line.
+/// A file of endpoints: YAML, JSON, TOML, a Prometheus `file_sd` list, or one `ADDRESS [STATE]` on each line.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileConfig {
     /// The file, relative to the config file. `{backend}` stands for the backend's name.
     path: Text,
-    /// How often to look for changes that raise no event, as on NFS, and to resolve host names again. Default: 10s.
+    /// How often to look for changes that the system does not report, as on NFS, and to resolve host names again.
+    /// Default: 10s.
     #[serde(default = "Interval::seconds::<10>")]
     interval: Interval,
 }

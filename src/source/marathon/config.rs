@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, de};
 use crate::source::Text;
 use crate::source::shared::client::{ServerUrl, Tls};
 
-/// Follows Marathon. Without `app`, each backend follows the app that marathon-lb names it after.
+/// The tasks of Marathon's apps. Without `app`, each backend follows the app after which marathon-lb has named it.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, remote = "Self")]
 pub struct MarathonConfig {
@@ -17,7 +17,7 @@ pub struct MarathonConfig {
     /// An app's id or a deployment group, for a backend that marathon-lb does not write. `{backend}` stands for the
     /// backend's name.
     pub(super) app: Option<Text>,
-    /// Which port of `app`: its name, or its place counted from 0. The default is the first.
+    /// The port of `app` to use: its name, or its position counted from 0. The default is the first port.
     pub(super) port: Option<PortChoice>,
     /// A file that holds `USER:PASSWORD`, for basic authentication.
     pub(super) credentials_file: Option<PathBuf>,

@@ -25,21 +25,21 @@ use crate::model::{Label, Listing};
 /// Each job costs a connection that stays open.
 const MOST_JOBS: usize = 500;
 
-/// A service with `provider = "nomad"`.
+/// A Nomad service with `provider = "nomad"`.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NomadConfig {
     /// The service's name. `{backend}` stands for the backend's name.
     service: Text,
-    /// Only the instances with this tag. With a tag that `canary_tags` lacks, canaries join once they are promoted.
+    /// Only the instances with this tag. If the tag is not in `canary_tags`, canaries join only after their promotion.
     tag: Option<Text>,
-    /// A canary waits at its last step for Nomad's promotion, and a rollback fails Nomad's deployment.
-    /// Needs `submit-job`. Default: false
+    /// Work together with Nomad's deployments: a canary waits at its last step until Nomad promotes it, and a rollback
+    /// fails the deployment. The token needs `submit-job`. Default: false
     #[serde(default)]
     deployments: bool,
-    /// Default: NOMAD_NAMESPACE, or `default`.
+    /// The service's namespace. Default: NOMAD_NAMESPACE, or `default`.
     namespace: Option<Text>,
-    /// Default: NOMAD_REGION, or that of the Nomad agent.
+    /// The service's region. Default: NOMAD_REGION, or that of the Nomad agent.
     region: Option<Text>,
     /// Nomad's agents. The next is asked when one fails. Default: NOMAD_ADDR, or the local agent.
     #[serde(default)]
