@@ -6,7 +6,7 @@
 - name: Deploy with no request lost
   hosts: apps
   serial: 2
-  # Each host goes through all tasks by itself. So one that the floor cannot spare yet holds up no other.
+  # Each host goes through all tasks by itself. So a host that has to wait for its turn does not delay the others.
   strategy: host_pinned
   gather_facts: false
   vars:
@@ -27,7 +27,7 @@
         state: restarted
       become: true
 
-    # If a host fails, the floor keeps the next ones from being taken out beside it.
+    # A host that fails stays drained, and the floor then stops too many others from being taken out.
     - name: Put the server back, and wait until it serves on every balancer
       ansible.builtin.command:
         argv: [drainward, undrain, "{{ server }}", --wait, --timeout, 5m, --agent, "{{ agent }}"]
