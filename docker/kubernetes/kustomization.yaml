@@ -1,4 +1,3 @@
-# openssl rand -hex 32 > docker/kubernetes/peer.token
 # kubectl apply -k docker/kubernetes
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
@@ -21,10 +20,6 @@ configMapGenerator:
     files: [haproxy.cfg]
   - name: drainward
     files: [drainward.toml]
-
-secretGenerator:
-  - name: drainward-peers
-    files: [peer.token]
 
 images:
   # Build docker/Dockerfile, push it, and put its name here.

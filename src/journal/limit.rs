@@ -41,7 +41,7 @@ impl FromStr for ErrorLimit {
             None => text.trim().parse().ok().map(Self::Count),
         };
         limit.ok_or_else(|| {
-            format!("`{}` is no limit; give a number such as 10, or a share such as 0.5%", printable(text))
+            format!("`{}` is not a valid limit; give a number such as 10, or a share such as 0.5%", printable(text))
         })
     }
 }

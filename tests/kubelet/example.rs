@@ -11,7 +11,6 @@ fn the_example_deploys_without_a_loss_on_the_permissions_of_the_first_release() 
     let Some(cluster) = Cluster::shared() else { return };
     let (example, files) = (Namespace("example"), Manifests::named("example"));
     files.copy();
-    files.write("peer.token", "a-token-for-the-tests-alone");
     files.edit("kustomization.yaml", "namespace: shop", "namespace: example");
     files.edit("kustomization.yaml", "  - rbac-deleted-apps.yaml\n", "  # - rbac-deleted-apps.yaml\n");
     files.edit("drainward.toml", "\"15m\"", &format!("\"{}s\"", SESSION_IDLE.as_secs()));
@@ -20,7 +19,7 @@ fn the_example_deploys_without_a_loss_on_the_permissions_of_the_first_release() 
     example.until_settled("web");
     let site = User::new(example.front(), "example.com");
     eventually("kube-proxy leads to HAProxy", || site.stranger().is_served());
-    example.drainward("check").saying("Nothing to fix");
+    example.drainward("check").saying("peer_token_file");
     cluster.note("the example is up");
 
     let visitors = Traffic::visitors([site.stranger(), site.stranger()]);

@@ -19,11 +19,14 @@ fn two_replicas_write_each_drain_and_hold_once() {
     pods[0].delete();
     agents.iter().for_each(|agent| agent.until_phase("web", [&pods[0]], "draining"));
     pods[1].delete();
-    let writes = || shop.audit().iter().filter(|call| call["objectRef"]["resource"] == "events").count();
-    until("both have written all", || writes() >= 8);
+    until("the replica that came second has been refused", || {
+        shop.audit().iter().filter(|call| call["responseStatus"]["code"] == 409).count() >= 4
+    });
 
     for (reason, pod) in [("Draining", "web-1"), ("Held", "web-2")] {
-        let events = shop.events(reason);
+        let about_pod =
+            || Vec::from_iter(shop.events(reason).into_iter().filter(|it| it.contains(&format!(", {pod} "))));
+        let events = until_some("both objects are told", || Some(about_pod()).filter(|events| events.len() >= 2));
         let objects: Vec<_> = events.iter().map(|event| event.split_once(':').unwrap().0).collect();
         assert_eq!(objects, [&format!("Pod/{pod}"), "Service/web"], "{events:?}");
     }

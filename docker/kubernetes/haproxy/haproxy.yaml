@@ -107,7 +107,7 @@ spec:
         - { name: drainward, emptyDir: {} }
         - { name: haproxy-config, configMap: { name: haproxy } }
         - { name: drainward-config, configMap: { name: drainward } }
-        - { name: drainward-peers, secret: { secretName: drainward-peers } }
+        - { name: drainward-peers, secret: { secretName: drainward-peers, optional: true } }
         - { name: drainward-state, emptyDir: {} }
         - { name: run, emptyDir: { medium: Memory, sizeLimit: 16Mi } }
         - name: token

@@ -1,5 +1,5 @@
-# The HAProxy pods. Whoever includes this adds the ConfigMaps `haproxy` and `drainward`, the Secret `drainward-peers`
-# and the ServiceAccount `drainward`.
+# The HAProxy pods. Whoever includes this adds the ConfigMaps `haproxy` and `drainward`, the ServiceAccount `drainward`
+# and, for a `peer_token_file`, the Secret `drainward-peers`.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
