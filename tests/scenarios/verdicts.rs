@@ -230,7 +230,7 @@ fn bad_questions_get_clear_answers(version: Version) {
         ("wait --deployed wbe", 1, "it manages: web"),
         ("wait --deployed web@", 2, "the version after @ is empty"),
         ("wait --deployed web/app1", 2, "not a name that HAProxy allows"),
-        ("wait --deployed web --max-errors 101%", 2, "is no limit"),
+        ("wait --deployed web --max-errors 101%", 2, "is not a valid limit"),
         ("wait --drained app1 --max-errors 1", 2, "cannot be used with"),
         ("wait --deployed web@v2 --timeout 0s", 3, "it has no version"),
         ("wait --deployed web --max-errors 0", 0, "there is no receipt"),
