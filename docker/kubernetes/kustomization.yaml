@@ -6,9 +6,13 @@ namespace: shop
 resources:
   - namespace.yaml
   - rbac.yaml
-  - haproxy.yaml
+  - rbac-deleted-apps.yaml
+  - haproxy
   - network-policies.yaml
   - example-app.yaml
+
+components:
+  - behind-haproxy
 
 # A changed file gets a new ConfigMap, which rolls the HAProxy pods.
 configMapGenerator:

@@ -2,3 +2,9 @@
 
 pub mod check;
 pub mod init;
+mod parked;
+mod roles;
+mod sessions;
+mod site;
+mod slot_line;
+mod state_file;
