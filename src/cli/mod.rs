@@ -54,13 +54,13 @@ enum Command {
     },
     /// Print a config for the live HAProxy, with the lines of haproxy.cfg to change
     Init(init::Init),
-    /// Test the config, the sources and HAProxy's fitness, and say what to change; change nothing
+    /// Test the config, the sources and HAProxy's set-up, and say what to change; change nothing
     Check(check::Check),
     /// Show what `run` would do now, and why; change nothing
     Plan(plan::Plan),
     /// Show each server's phase, and what it is waiting for
     Status(status::Show),
-    /// Show all that holds a server, on every replica, and how to end its drain sooner
+    /// Show which clients keep a server busy, on every replica, and how to end its drain sooner
     Why(why::Ask),
     /// Block until a server may be stopped, until it is UP, or until a deploy is over
     Wait(wait::Wait),
@@ -70,7 +70,7 @@ enum Command {
     Report(report::Report),
     /// Show what has happened, who ordered it, and why
     History(history::Recall),
-    /// Take a server out, if the floor can spare it
+    /// Take a server out, if enough others are left
     Drain(order::Drain),
     /// Bring back a server that a person took out
     Undrain(order::Undrain),
@@ -78,7 +78,7 @@ enum Command {
     Pause(order::AnyBackend),
     /// Let changes go on
     Resume(order::AnyBackend),
-    /// Let a backend's next version take over now
+    /// Let a backend's next version go live now
     Promote(order::Promote),
     /// Go back to a backend's old version, and keep the new one out
     Rollback(order::Rollback),

@@ -43,7 +43,7 @@ pub(super) struct Wait {
     /// Fail on an address that neither HAProxy nor the source knows
     #[arg(long, conflicts_with = "deployed")]
     must_exist: bool,
-    /// Ask the agent at this URL, in place of a config; repeat it to wait for several
+    /// Ask the agent at this URL, instead of the one on this machine; repeat it to wait for several
     #[arg(long, value_name = "URL")]
     agent: Vec<String>,
     /// Print the outcome as JSON

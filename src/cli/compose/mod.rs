@@ -39,7 +39,7 @@ pub(super) struct Compose {
     /// Stop waiting after this long, with exit status 3, and leave the rest to the next run [default: never]
     #[arg(long, value_name = "TIME")]
     timeout: Option<Span>,
-    /// Ask the agent at this URL, in place of a config
+    /// Ask the agent at this URL, instead of the one on this machine
     #[arg(long, value_name = "URL")]
     agent: Option<String>,
     /// Print the outcome as JSON
