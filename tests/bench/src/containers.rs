@@ -168,7 +168,8 @@ fn write_caddyfile(project: &Project, front: SocketAddr, admin: SocketAddr, serv
     let text = format!(
         "{{\nadmin {admin}\nauto_https off\n}}\n:{port} {{\nbind 127.0.0.1\nreverse_proxy{upstreams} {{\n\
          lb_policy cookie lb bench {{\nfallback weighted_round_robin{weights}\n}}\n\
-         lb_try_duration 2s\nhealth_uri /health\nhealth_interval {PEERS_CHECK}\nstream_close_delay 1h\n}}\n}}\n"
+         transport http {{\ndial_timeout 1s\n}}\n\
+         lb_try_duration 5s\nhealth_uri /health\nhealth_interval {PEERS_CHECK}\nstream_close_delay 1h\n}}\n}}\n"
     );
     fs::write(project.dir().join("Caddyfile"), text).unwrap();
 }
