@@ -52,6 +52,7 @@ fn the_helm_values_hold_the_same_configs() {
     let unindented = |text: String| text.lines().map(str::trim).collect::<Vec<_>>().join("\n");
     let values = unindented(read("docker/helm/values.yaml"));
     for file in ["docker/kubernetes/haproxy.cfg", "docker/kubernetes/drainward.toml"] {
-        assert!(values.contains(&unindented(read(file))), "docker/helm/values.yaml differs from {file}");
+        let with_token = read(file).replace("# peer_token_file", "peer_token_file");
+        assert!(values.contains(&unindented(with_token)), "docker/helm/values.yaml differs from {file}");
     }
 }

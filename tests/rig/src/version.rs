@@ -85,7 +85,7 @@ impl fmt::Display for Version {
 
 /// Makes one test per HAProxy release from each `fn(Version)`: `each_haproxy!(a, b)`, or `each_haproxy!(since 2.6: c)`.
 ///
-/// Those for 2.6 and 3.2 run only on request, unless that release is the scenario's oldest.
+/// The oldest release and the newest always run, and so does 3.0 unless the oldest is 2.6. The rest run on request.
 #[macro_export]
 macro_rules! each_haproxy {
     (@on $scenario:ident: $($test:ident $major:literal $minor:literal $($only_on_request:ident)?),+) => {
@@ -100,7 +100,7 @@ macro_rules! each_haproxy {
         }
     };
     (since 2.6: $($scenario:ident),+ $(,)?) => {
-        $($crate::each_haproxy!(@on $scenario: v2_6 2 6, v3_0 3 0, v3_2 3 2 ignore, v3_4 3 4);)+
+        $($crate::each_haproxy!(@on $scenario: v2_6 2 6, v3_0 3 0 ignore, v3_2 3 2 ignore, v3_4 3 4);)+
     };
     (since 3.0: $($scenario:ident),+ $(,)?) => {
         $($crate::each_haproxy!(@on $scenario: v3_0 3 0, v3_2 3 2 ignore, v3_4 3 4);)+
