@@ -123,8 +123,8 @@ impl Agent {
                 (_, Some(rustls::Error::InvalidCertificate(_))) => {
                     "use a name that its certificate has, and give --ca-file"
                 }
-                (_, Some(_)) => "has its config a `tls.cert_file`?",
-                (Some(io::ErrorKind::PermissionDenied), _) => "run this as its user or as root",
+                (_, Some(_)) => "check that its config has a `tls.cert_file`",
+                (Some(io::ErrorKind::PermissionDenied), _) => "run this command as the agent's user or as root",
                 _ => "is `drainward run` running?",
             };
             let cause = root_cause(&error.without_url());
@@ -148,12 +148,12 @@ impl Agent {
         let code = reply.status;
         if matches!(code, StatusCode::NOT_FOUND | StatusCode::UNPROCESSABLE_ENTITY) && reply.error().is_none() {
             let why = format!(
-                "{} answers {code}, and not as an agent does; if it is an earlier release, upgrade and restart it",
+                "{} answers {code}, which is not an agent's answer; if it is an earlier release, upgrade and restart it",
                 self.name
             );
             return Err(Trouble::Passing(why));
         }
-        let strange = || Trouble::Passing(format!("{} answers {code}, and not as an agent does", self.name));
+        let strange = || Trouble::Passing(format!("{} answers {code}, which is not an agent's answer", self.name));
         let why = reply.error().ok_or_else(strange)?;
         Err(match code {
             StatusCode::BAD_REQUEST => Trouble::Final(Failure::Usage(why)),

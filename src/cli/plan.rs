@@ -66,11 +66,11 @@ fn guesses(preview: &Preview) -> Vec<String> {
         let (name, setting) = (&server.name, server.setting);
         match *phases.get(name)? {
             Phase::Manual if setting.weight == 0 && setting.admin == Admin::Ready && server.configured_weight > 0 => Some(format!(
-                "{name} is {setting}, which with no saved state is taken as a person's doing; if it is half a step of the agent, `drainward undrain` it"
+                "{name} is {setting}; with no saved state, the agent assumes that a person set that; if an agent left it so, run `drainward undrain` for it"
             )),
             Phase::Manual => None,
             _ => setting.is_signature().then(|| format!(
-                "{name} is in {setting}, which with no saved state is taken as the agent's own doing; to keep it out, give it a weight above 0"
+                "{name} is in {setting}; with no saved state, the agent assumes that it set that itself; to keep the server out, give it a weight above 0"
             )),
         }
     };

@@ -110,7 +110,7 @@ impl Tracker {
     }
 
     pub fn abandon(&mut self, now: Moment) -> Option<Receipt> {
-        self.under_way(now)?.note_gap("the agent ceased to manage the backend before it was at rest");
+        self.under_way(now)?.note_gap("the agent stopped managing the backend before the deploy ended");
         Some(self.deploy.take()?.close(now))
     }
 
@@ -217,7 +217,7 @@ impl Deploy {
         let has_started_over = reading.traffic.requests < last.traffic.requests;
         if reading.generation != last.generation {
             self.receipt.reloads += 1;
-            self.receipt.note_gap("HAProxy was reloaded, and took with it what it had counted since the last look");
+            self.receipt.note_gap("HAProxy was reloaded, so its counts since the agent's last reading are lost");
         } else if has_started_over {
             self.receipt.note_gap("HAProxy's counters were cleared");
         }

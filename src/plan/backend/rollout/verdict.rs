@@ -37,7 +37,7 @@ pub fn promote(rollout: &mut RolloutState, listed: impl Fn(&Label) -> bool, now:
         let (version, over, why) = (version.clone(), rollout.live.clone(), BY_PROMOTE.into());
         decide(rollout, Verdict { at: now, version, over, promoted: true, why, moves_sessions: false });
     }
-    Ok(format!("{version} takes over as soon as it meets the floor"))
+    Ok(format!("{version} goes live as soon as it meets the floor"))
 }
 
 /// `promote --step`
@@ -48,7 +48,7 @@ pub fn end_step(rollout: &mut RolloutState, policy: &RolloutPolicy, now: Time) -
     let repeats_peer = std::mem::take(&mut trial.is_passed_by_peer) && now.since(trial.since) < SAME_ORDER;
     let message = match trial.stage {
         _ if repeats_peer => return Ok(format!("{version} has just been moved on by an order on a peer")),
-        Stage::Waiting => return Err(format!("{version} is at no step yet; a plain `promote` lets it take over")),
+        Stage::Waiting => return Err(format!("{version} has not reached its first step; `promote` without `--step` makes it live")),
         Stage::Step(index) => format!("{version} goes on from step {}", index.saturating_add(1)),
         Stage::Verifying if now < due_at(trial, policy) => return Ok(format!("{version} is live already")),
         Stage::Verifying => format!("{version} stays live without more requests"),
