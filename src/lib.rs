@@ -11,6 +11,7 @@ mod engine;
 mod haproxy;
 mod journal;
 mod log_queue;
+mod memory;
 mod model;
 mod plain_file;
 mod plan;

@@ -10,7 +10,7 @@ use syn::{ItemMod, ItemUse, UseTree, Visibility};
 /// Lowest first. A module may import from those in earlier rows.
 const LAYERS: &[&[&str]] = &[
     &["model"],
-    &["clock", "log_queue", "plain_file", "syntax"],
+    &["clock", "log_queue", "memory", "plain_file", "syntax"],
     &["haproxy", "plan", "source"],
     &["config"],
     &["engine"],

@@ -19,6 +19,7 @@ use super::wait::Waits;
 use super::why::{Audience, Inquirer};
 use super::{peers, records, wait, why};
 use crate::clock::now;
+use crate::memory::room_for_long_text;
 
 const JSON: &str = "application/json";
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -79,7 +80,16 @@ fn metrics(handle: &Handle) -> Vec<u8> {
 }
 
 fn status(handle: &Handle) -> Vec<u8> {
-    serde_json::to_vec(&Status::of(&handle.snapshot(), now())).unwrap_or_default()
+    const BYTES_PER_SERVER: usize = 220;
+    let snapshot = handle.snapshot();
+    let reports = snapshot.backends.values().filter_map(|view| view.report.as_ref());
+    let servers: usize = reports.map(|report| report.servers.len()).sum();
+    let mut json = Vec::with_capacity(room_for_long_text(servers * BYTES_PER_SERVER).unwrap_or(0));
+    // Writing to memory cannot fail.
+    let _ = serde_json::to_writer(&mut json, &Status::of(&snapshot, now()));
+    // Slow clients may keep several answers alive.
+    json.shrink_to_fit();
+    json
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use crate::journal::{ErrorLimit, Receipt};
 use crate::model::{
     Address, BackendName, Bypass, Destination, EndpointState, Label, Phase, ServerKey, counted, printable,
 };
-use crate::plan::{Reason, ServerReport, Wait};
+use crate::plan::{Reason, ServerReport};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Goal {
@@ -176,7 +176,9 @@ pub fn judge(snapshot: &Snapshot, question: &Question) -> Result<WaitAnswer, Rej
                 verdict.notes.push(format!("{} is {}", server.shown_in(selection.backend), server.reason));
             }
             verdict.waiting_for.extend(obstacle.map(|why| format!("{} {why}", server.shown_in(selection.backend))));
-            verdict.distant |= matches!(server.reason, Reason::Draining { waiting_for: Wait::Idle { idle, needed }, .. } if needed > idle + Duration::from_secs(1));
+            if let Reason::Draining { waiting_for, .. } = &server.reason {
+                verdict.distant |= waiting_for.idle_left() > Some(Duration::from_secs(1));
+            }
         }
         if question.goal == Goal::Drained {
             verdict.waiting_for.extend(beyond_the_servers(selection, question, snapshot));

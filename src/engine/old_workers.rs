@@ -282,10 +282,10 @@ impl Inquiry {
         let count = match (self.lost(), &self.latest) {
             (Some(_), _) => OldWorkersCount::Lost,
             (None, Some((_, asked_at))) => OldWorkersCount::Until(*asked_at),
-            (None, None) => OldWorkersCount::Until(Time(0)),
+            (None, None) => OldWorkersCount::NotYet,
         };
         // The first answer is about to come. Should it fail to, slots are freed without it: that cuts no connection.
-        let awaits_first = self.latest.is_none() && count != OldWorkersCount::Lost;
+        let awaits_first = count == OldWorkersCount::NotYet;
         for server in &mut backend.servers {
             if awaits_first && server.in_maint() {
                 server.load = None;

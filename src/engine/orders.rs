@@ -274,7 +274,7 @@ fn mind_the_floor(selection: &Selection<'_>, has_deadline: bool) -> Result<(), R
         let ramp = if capacity.ramping > 0 { " until `slowstart` is over" } else { "" };
         format!("draining {names} would leave {left} proven, below the floor of {}{ramp}", capacity.floor)
     } else if has_deadline && selection.servers.iter().any(|server| server.is_kept_by_floor()) {
-        format!("the floor forbids a deadline for {names}, since {capacity}")
+        format!("the floor forbids a deadline for {names}, since {}", capacity.shortfall())
     } else {
         return Ok(());
     };

@@ -251,7 +251,7 @@ impl Catalog {
         let unknown = ProxyTraits::default();
         let proxy = self.backends.get(name).unwrap_or(&unknown);
         if loads.servers.contains_key(name) {
-            servers.iter_mut().for_each(|server| server.load = self.load(name, server, loads));
+            servers.iter_mut().for_each(|server| server.load = self.load(name, server, loads).map(Box::new));
         }
         // `stick on … table other` cannot be seen from the socket.
         let sticky = proxy.cookie.is_some() || !self.tables.is_empty();

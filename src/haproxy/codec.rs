@@ -5,15 +5,12 @@ use tokio_util::codec::Decoder;
 
 use super::command::Command;
 use super::error::{LONGEST_REPLY, SocketError};
+use crate::memory::room_for_long_text;
 
 /// What ends a reply on the stats socket.
 pub(super) const PROMPT: &[u8] = b"\n> ";
 
 const READ_SIZE: usize = 16 << 10;
-const LONG_REPLY: usize = 1 << 20;
-/// Room that is not used costs nothing. The C library gives a block of over 32 MiB back to the system when it is freed,
-/// and would keep a smaller one for good.
-const ROOM_FOR_LONG_REPLY: usize = 33 << 20;
 
 /// Splits what HAProxy sends at the prompt. A blank line is not a safe end mark.
 #[derive(Debug)]
@@ -62,7 +59,7 @@ impl Decoder for ReplyCodec {
         // The default of one byte would have a long reply read in many small pieces. But each reply keeps its buffer
         // alive, so short ones that trickle in must not get one each.
         if buffer.capacity() - buffer.len() < READ_SIZE / 8 {
-            buffer.reserve(if buffer.len() < LONG_REPLY { READ_SIZE } else { ROOM_FOR_LONG_REPLY });
+            buffer.reserve(room_for_long_text(buffer.len()).unwrap_or(READ_SIZE));
         }
         Ok(None)
     }

@@ -15,7 +15,22 @@ pub struct Capacity {
     pub unready: usize,
 }
 
+/// Why the floor is not met, for a person. Each server's reason has room for one, so it is small.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shortfall {
+    floor: u32,
+    proven: u32,
+    ramping: u32,
+    unready: u32,
+}
+
 impl Capacity {
+    pub fn shortfall(&self) -> Shortfall {
+        let [floor, proven, ramping, unready] =
+            [self.floor, self.proven, self.ramping, self.unready].map(|count| count.try_into().unwrap_or(u32::MAX));
+        Shortfall { floor, proven, ramping, unready }
+    }
+
     pub fn is_met(&self) -> bool {
         self.proven >= self.floor
     }
@@ -25,7 +40,7 @@ impl Capacity {
     }
 }
 
-impl fmt::Display for Capacity {
+impl fmt::Display for Shortfall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.proven, self.floor) {
             (proven, floor) if self.ramping > 0 => {

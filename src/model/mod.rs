@@ -18,7 +18,7 @@ mod time;
 
 pub use address::{Address, AddressError, Destination};
 pub use bypass::Bypass;
-pub use capacity::Capacity;
+pub use capacity::{Capacity, Shortfall};
 pub use declarations::{
     Declarations, DeclaredBackend, DeclaredPort, DeclaredServer, ServerTimeouts, StartWarnings, Template,
 };

@@ -7,7 +7,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, BackendName, Destination, Label, ServerName, Weight};
+use super::{Address, BackendName, Destination, Label, ServerName, Time, Weight};
 
 /// The state that `set server … state` sets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -162,8 +162,10 @@ pub enum OldWorkersCount {
     /// There is no old worker, or no master socket to ask.
     #[default]
     NotNeeded,
+    /// They have not been counted since the reload, or since the agent started.
+    NotYet,
     /// They were last counted at this moment.
-    Until(super::Time),
+    Until(Time),
     /// They have not answered for so long that they may have had any traffic.
     Lost,
 }
@@ -208,7 +210,8 @@ pub struct Server {
     pub tracks: Option<(BackendName, ServerName)>,
     pub tls: bool,
     pub cookie: Option<Label>,
-    pub load: Option<Load>,
+    /// Boxed, because most readings have it for few servers.
+    pub load: Option<Box<Load>>,
 }
 
 impl Server {

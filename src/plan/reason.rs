@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::model::{
-    AdminSetting, BackendName, Capacity, Cause, Ending, Label, Phase, ServerName, Weight, counted, format_duration,
+    AdminSetting, BackendName, Cause, Ending, Label, Phase, ServerName, Shortfall, Weight, counted, format_duration,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,7 +27,7 @@ pub enum Reason {
     /// With no cause, it belongs to a version that is not live yet.
     Held {
         cause: Option<Cause>,
-        capacity: Capacity,
+        shortfall: Shortfall,
         empty: bool,
     },
     Draining {
@@ -65,15 +65,27 @@ pub enum Joining {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wait {
     FirstLook,
-    Floor(Capacity),
+    Floor(Shortfall),
     Joining(usize),
     Verification(Duration),
     Connections(u64),
-    Idle { idle: Duration, needed: Duration },
+    Idle { idle_ms: u64, needed: Duration },
     PeersNotAsked,
     OldWorkers,
     PeerSilent(Label),
     PeerBusy(Label, Phase),
+}
+
+impl Wait {
+    pub(super) fn idle(idle: Duration, needed: Duration) -> Self {
+        Self::Idle { idle_ms: idle.as_millis().try_into().unwrap_or(u64::MAX), needed }
+    }
+
+    /// How much of `session_idle` is left, if that is what it waits for.
+    pub fn idle_left(&self) -> Option<Duration> {
+        let Self::Idle { idle_ms, needed } = self else { return None };
+        Some(needed.saturating_sub(Duration::from_millis(*idle_ms)))
+    }
 }
 
 impl fmt::Display for Reason {
@@ -96,8 +108,8 @@ impl fmt::Display for Reason {
                 f.write_str("its drain waits its turn: together with an earlier drain, it would leave too few servers")
             }
             Self::Held { empty: true, .. } => f.write_str("the source's answer is empty, so the working servers stay"),
-            Self::Held { cause: Some(cause), capacity, .. } => write!(f, "{cause}, but {capacity}"),
-            Self::Held { cause: None, capacity, .. } => write!(f, "its version is not live yet, but {capacity}"),
+            Self::Held { cause: Some(cause), shortfall, .. } => write!(f, "{cause}, but {shortfall}"),
+            Self::Held { cause: None, shortfall, .. } => write!(f, "its version is not live yet, but {shortfall}"),
             Self::Draining { cause, waiting_for } => write!(f, "{cause}; {waiting_for}"),
             Self::Retired { cause, ending: Some(ending) } => write!(f, "{cause}; {ending}"),
             Self::Retired { cause, ending: None } => write!(f, "{cause}"),
@@ -141,18 +153,18 @@ impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::FirstLook => f.write_str("finishing its sessions"),
-            Self::Floor(capacity) => write!(f, "not retired while {capacity}"),
+            Self::Floor(shortfall) => write!(f, "not retired while {shortfall}"),
             Self::Joining(count) => write!(f, "waiting for {} to be UP", counted(*count, "new server")),
             Self::Verification(Duration::ZERO) => f.write_str("kept until the new version is verified"),
             Self::Verification(left) => {
                 write!(f, "kept for {} more, while the new version is verified", format_duration(*left))
             }
             Self::Connections(count) => write!(f, "waiting for {} to end", counted(*count, "connection")),
-            Self::Idle { idle, needed } => {
+            Self::Idle { idle_ms, needed } => {
                 write!(
                     f,
                     "idle for {} of the {} of session_idle",
-                    format_duration(Duration::from_secs(idle.as_secs())),
+                    format_duration(Duration::from_secs(idle_ms / 1000)),
                     format_duration(*needed)
                 )
             }

@@ -54,7 +54,7 @@ fn server(name: &str, id: u32) -> Server {
         tracks: None,
         tls: false,
         cookie: None,
-        load: Some(Load { verified: true, ..Load::default() }),
+        load: Some(Box::new(Load { verified: true, ..Load::default() })),
     }
 }
 
@@ -121,7 +121,7 @@ fn a_phase_changes_when_haproxy_shows_it() {
 #[test]
 fn a_retirement_that_was_never_made_is_judged_again() {
     let mut bench = Bench::about_to_retire();
-    bench.backend.servers[0].load = Some(Load { connections: 1, ..Load::default() });
+    bench.backend.servers[0].load = Some(Box::new(Load { connections: 1, ..Load::default() }));
     assert_eq!(bench.look(), "draining serving");
 
     let mut bench = Bench::about_to_retire();
@@ -166,7 +166,7 @@ fn a_dead_server_that_has_got_only_as_far_as_weight_zero_is_not_shown_as_serving
 fn a_drain_starts_again_if_a_reload_may_have_hidden_a_return_to_service() {
     let mut bench = Bench::new();
     bench.policy.drain_timeout = Duration::from_secs(150);
-    bench.backend.servers[0].load = Some(Load { connections: 1, ..Load::default() });
+    bench.backend.servers[0].load = Some(Box::new(Load { connections: 1, ..Load::default() }));
     bench.look();
     assert_eq!(bench.look_with_old_at(AdminSetting::DRAIN), "draining serving");
     let new = bench.backend.servers[1].clone();

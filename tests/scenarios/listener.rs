@@ -93,6 +93,8 @@ fn a_client_that_hangs_up_behind_a_pipelined_request_frees_its_place(version: Ve
     let mut polls = Vec::new();
     until("every place is taken", || {
         polls.extend((0..80).map(|_| send(lab.agent.address(), &twice)));
+        // Or the short poll, which frees its place again, could get ahead of them every time.
+        lab.agent.get("/healthz");
         short_poll() == 503
     });
 

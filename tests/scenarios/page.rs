@@ -142,10 +142,11 @@ fn it_finds_one_of_500_backends_by_keyboard(version: Version) {
         document.body.offsetHeight; return performance.now() - began; })()";
     println!("a refresh takes {} ms", browser.evaluate(redraw));
 
-    until("the focus is on the search", || {
+    let reaches_the_search = |_| {
         browser.press(TAB);
         browser.evaluate("document.activeElement.id") == "filter"
-    });
+    };
+    assert!((0..10).any(reaches_the_search), "the search is over ten keystrokes away");
     browser.press(&format!("p-123{TAB}"));
     holds_for(A_WHILE * 2, "refreshes leave the focus", || {
         browser.evaluate("document.activeElement.innerText") == "shop-123"

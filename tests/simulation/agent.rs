@@ -163,8 +163,9 @@ impl World {
         if let Some(question) = agent.engine.ask_about_old_workers(self.time(lb)) {
             let is_current = self.replicas[lb].worker.as_ref().is_some_and(|worker| worker.pid == question.current);
             let workers = if is_current { self.old_workers(lb) } else { OldWorkers::Unreachable("reloading".into()) };
+            let is_answered = !matches!(workers, OldWorkers::Unreachable(_));
             agent.engine.hear_old_workers(&question, workers.into(), self.time(lb));
-            if is_current {
+            if is_answered {
                 self.after_old_workers(lb);
             }
         }
@@ -284,7 +285,8 @@ fn describe(snapshot: &Snapshot) -> String {
     let Some(report) = snapshot.backends.get("web").and_then(|view| view.report.as_ref()) else { return String::new() };
     let servers = report.servers.iter().filter_map(|server| {
         let app = app_at(server.address?.socket())?;
-        Some(format!("{app} {}{}", server.phase, if server.proven { " proven" } else { "" }))
+        let proven = if server.proven { " proven" } else { "" };
+        Some(format!("{app} {}{proven}{}", server.phase, if server.promise.binds() { " promised" } else { "" }))
     });
     let rollout = report.rollout.as_ref().map(|rollout| {
         let state = &rollout.state;

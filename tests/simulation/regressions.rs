@@ -437,3 +437,67 @@ fn a_server_that_was_only_just_added_does_not_pass_for_a_persons_after_a_slow_re
     let reloaded = [Wait(1), Wait(300), Start(3), Wait(900), BeginReload(0), Wait(1200)];
     holds(Setup { way: Way::Dynamic, replicas: 2, ..USUAL }, &[&killed[..], &reloaded].concat());
 }
+
+#[test]
+fn an_id_that_was_seen_is_not_given_again_after_a_loss_of_state() {
+    let setup = Setup { way: Way::Dynamic, replicas: 2, stickiness: Stickiness::Table, roles: true, ..USUAL };
+    let lost = [Wait(1), List(4, Ready), Wait(1), Start(4), SourceEmpty(1), Crash(1, 1200, Lost), Wait(300)];
+    let replaced = [Wait(100), Crowd(1), Wait(300), Kill(4), Wait(100), List(2, Ready), Wait(1200)];
+    holds(setup, &[lost, replaced].concat());
+}
+
+#[test]
+fn a_joining_server_that_is_listed_anew_in_a_pause_is_waited_for() {
+    let joining = [Wait(100), Wait(100), List(5, Ready), Wait(100), List(0, Terminating)];
+    holds(USUAL, &[&joining[..], &[Pause(0), Sicken(5), SourceEmpty(0), Wait(300)]].concat());
+}
+
+#[test]
+fn a_serving_server_that_is_listed_anew_in_a_pause_makes_no_scale_down() {
+    let listed = [List(3, Ready), List(4, Ready), List(2, Ready), Wait(300), Start(3), Start(4), Start(2), Wait(300)];
+    let left = [PauseFleet(1), Unlist(0), List(3, Terminating), List(4, Terminating), List(2, Terminating)];
+    let back = [Wait(1100), List(0, Ready), Wait(300), Resume(0)];
+    holds(Setup { running: 1, ..USUAL }, &[&listed[..], &left, &back].concat());
+}
+
+#[test]
+fn a_leaving_server_that_never_joined_stays_where_a_restart_has_put_no_other() {
+    let restarted = [Wait(300), List(3, Ready), Wait(300), Restart(0, 2500), Wait(300), Start(3), Wait(1100)];
+    let left = [Crash(0, 1200, Intact), Wait(600), Kill(0), Wait(100), Wait(300), List(3, Terminating), Wait(100)];
+    holds(Setup { kept_files: false, running: 1, declared: 7, ..USUAL }, &[restarted, left].concat());
+}
+
+#[test]
+fn a_damaged_state_does_not_pass_a_persons_weight_off_as_a_reloaded_drain() {
+    let events = [Wait(600), Reload(0), Wait(1), ByHand(0, 1, Hand::SetWeight(0)), Crash(0, 0, Torn(26))];
+    holds(Setup { queues: true, ..USUAL }, &events);
+}
+
+#[test]
+fn a_server_that_fails_its_probe_does_not_flap_between_held_and_standby() {
+    let setup = Setup { running: 1, strategy: Strategy::Canary, connect_checks: true, ..USUAL };
+    holds(setup, &[List(1, Ready), Wait(300), List(0, Terminating), Wait(300), Upgrade(0, 3), List(0, Ready), Kill(0)]);
+}
+
+#[test]
+fn a_peer_is_not_told_of_idleness_while_old_workers_cannot_be_counted() {
+    let reloading = [Wait(1100), Open(1, 1), Reload(1), BeginReload(1), Start(3), List(1, Terminating)];
+    let restarted = [List(3, Ready), Wait(300), Crash(1, 300, Intact), Wait(300), Wait(1200)];
+    holds(Setup { replicas: 2, ..USUAL }, &[&reloading[..], &restarted].concat());
+}
+
+#[test]
+fn idleness_begins_only_once_old_workers_have_been_counted() {
+    let setup = Setup { kept_files: false, replicas: 3, checks: false, ..USUAL };
+    let open = [Wait(600), Connect(1), Reload(1), OpenLate(1, 1), List(0, Terminating), Wait(300), BeginReload(1)];
+    let left = [Crash(1, 0, Intact), List(4, Ready), Wait(1), Start(4), Start(3), List(1, Terminating), Wait(1500)];
+    holds(setup, &[open, left].concat());
+}
+
+#[test]
+fn a_yes_outlasts_a_new_version_that_is_not_ready() {
+    let setup = Setup { replicas: 2, running: 1, declared: 1, drain_timeout: 0, ..USUAL };
+    let promised = [List(4, Terminating), Wait(100), Ask, CutOff(0, 6000), Wait(600), Upgrade(4, 2)];
+    let listed = [Start(4), Wait(100), Drain(0, 4), List(3, Ready), List(4, Ready), Wait(600)];
+    holds(setup, &[promised, listed].concat());
+}

@@ -1,6 +1,6 @@
 //! Runs stories, and cuts a failing one down to the few events that matter.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Mutex;
 use std::thread;
@@ -9,6 +9,8 @@ use crate::invent;
 use crate::oracle::{Breach, Rule};
 use crate::story::{Event, Setup, Story};
 use crate::world::World;
+
+const MOST_ACCOUNTS: usize = 3;
 
 fn tell(story: &Story, traced: bool) -> World {
     let mut world = World::new(story.setup, traced);
@@ -68,7 +70,7 @@ pub struct Findings {
     /// In how many stories each rule was armed.
     armed: BTreeMap<Rule, u64>,
     /// The seeds that broke each rule.
-    broken: BTreeMap<Rule, Vec<u64>>,
+    broken: BTreeMap<Rule, BTreeSet<u64>>,
 }
 
 pub fn sweep(seeds: Range<u64>) -> Findings {
@@ -95,7 +97,7 @@ impl Findings {
             *self.armed.entry(*rule).or_default() += 1;
         }
         if let Some(breach) = &world.breach {
-            self.broken.entry(breach.rule).or_default().push(seed);
+            self.broken.entry(breach.rule).or_default().insert(seed);
         }
     }
 
@@ -103,15 +105,15 @@ impl Findings {
         self.armed.get(&rule).copied().unwrap_or(0)
     }
 
-    /// For each rule that was broken, an account of the first seed that broke it.
+    /// For each rule that was broken, accounts of the first few seeds that broke it.
     pub fn accounts(&self) -> Vec<String> {
-        let describe = |(rule, seeds): (&Rule, &Vec<u64>)| {
-            let mut seeds = seeds.clone();
-            seeds.sort_unstable();
-            let others = &seeds[1..seeds.len().min(6)];
-            let story = shrink(invent::story(seeds[0]), *rule);
-            format!("DRAINWARD_SEED={} (one of {}, as are {others:?}): {}", seeds[0], seeds.len(), account(&story))
-        };
-        self.broken.iter().map(describe).collect()
+        let mut accounts = Vec::new();
+        for (rule, seeds) in &self.broken {
+            for seed in seeds.iter().take(MOST_ACCOUNTS) {
+                let story = shrink(invent::story(*seed), *rule);
+                accounts.push(format!("DRAINWARD_SEED={seed} (one of {}): {}", seeds.len(), account(&story)));
+            }
+        }
+        accounts
     }
 }

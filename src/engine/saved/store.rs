@@ -13,10 +13,12 @@ use serde::Serialize;
 
 use super::format::{AnswerDifference, Difference, FORMAT, Header, Line, Loaded, Overall, SavedBackend, SourceAnswer};
 use crate::engine::io::Io;
+use crate::memory::room_for_long_text;
 use crate::model::{BackendName, Time};
 use crate::plan::{BackendState, Memory, Record, RecordId};
 
 const LEAST_GROWTH: usize = 1 << 20;
+const BYTES_PER_RECORD: usize = 400;
 const RETRY: Duration = Duration::from_secs(1);
 
 /// A managed backend, as it is now.
@@ -127,7 +129,8 @@ impl Store {
 
     /// Writes the whole state anew, and safe from a power cut. `backends` are all that are managed.
     pub fn rewrite<'a>(&mut self, backends: impl Iterator<Item = Current<'a>>, io: &mut impl Io) {
-        let mut whole: Vec<u8> = Vec::new();
+        let records: usize = self.managed.values().map(|written| written.records.len()).sum();
+        let mut whole: Vec<u8> = Vec::with_capacity(room_for_long_text(records * BYTES_PER_RECORD).unwrap_or(0));
         push(&mut whole, &Header { format: FORMAT });
         push(&mut whole, &<Line>::Agent(self.overall.clone()));
         for Current { name, memory, answer } in backends {

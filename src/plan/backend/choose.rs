@@ -45,8 +45,9 @@ pub fn aims(facts: &Facts<'_>, roster: &mut Roster<'_>, capacity: Capacity, weig
     let keeping = keep::keep_serving(members, need, facts.peers.are_known());
     let kept_version = rollout::kept_version(roster.state, facts);
     let gate = Gate { capacity, joining, kept_version, abandoned_version: rollout::abandoned_version(roster.state) };
+    let shortfall = capacity.shortfall();
     for (member, keeping) in members.iter_mut().zip(keeping) {
-        let held = Reason::Held { cause: member.cause(), capacity, empty: need.doubts_answer };
+        let held = Reason::Held { cause: member.cause(), shortfall, empty: need.doubts_answer };
         match (keeping, member.intent) {
             _ if member.record.place == Place::Freeing => {}
             // A canary serves anyway.

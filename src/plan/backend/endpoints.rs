@@ -4,6 +4,7 @@ use super::state::BackendState;
 use super::{fleet_orders, renaming};
 use crate::model::{Admin, Cause, Endpoint, EndpointState, Phase};
 use crate::plan::facts::Facts;
+use crate::plan::server::life::Event;
 use crate::plan::server::member::{Intent, Member};
 use crate::plan::server::promise::Promise;
 use crate::plan::server::proof::Proof;
@@ -47,6 +48,7 @@ pub fn read(member: &mut Member<'_>, state: &BackendState, facts: &Facts<'_>) {
 
 /// The app may have been restarted where it stands. What was promised and proven was of the process before.
 fn meet_new_process(member: &mut Member<'_>, facts: &Facts<'_>) {
+    member.record.undergo(Event::Relisted, facts.now);
     // A person's drain keeps it out whatever the source says, and the yes with it.
     if member.record.order.is_none() {
         member.record.promise = Promise::None;
@@ -81,7 +83,7 @@ fn copy_details(member: &mut Member<'_>, endpoint: &Endpoint, state: &BackendSta
         record.phase() == Phase::Retired && !record.listed.is_ready() && endpoint.state == EndpointState::Ready;
     let version = endpoint.version.as_ref().map(|listed| renaming::present_name(&state.renamed, listed));
     if version != record.version.as_ref() && (version.is_some() || is_deployed_anew) {
-        if record.version.is_some() && record.order.is_none() {
+        if record.version.is_some() && record.order.is_none() && endpoint.state == EndpointState::Ready {
             record.promise = Promise::None;
         }
         record.version = version.cloned();

@@ -154,7 +154,7 @@ impl Claim {
             Intent::StandBy if is_serving() => Self::Fit,
             Intent::Serve | Intent::StandBy if !member.live && member.works() && !has_uncounted => Self::NextVersion,
             _ if !member.takes_clients() => return None,
-            Intent::Leave(_) if member.life().is_put_back() => Self::Unproven,
+            Intent::Leave(_) if member.life().is_put_back() || member.phase() == Phase::Joining => Self::Unproven,
             Intent::Serve if member.live => Self::Unproven,
             Intent::StandBy if member.phase() == Phase::Joining && !has_uncounted => Self::UnprovenNext,
             Intent::Leave(_) | Intent::Serve | Intent::StandBy => Self::StandIn,

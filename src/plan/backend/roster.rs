@@ -75,9 +75,10 @@ fn has_order(record: &Record, facts: &Facts<'_>) -> bool {
 /// Returns each record's server, and the free slots.
 fn follow_haproxy<'a>(facts: &Facts<'a>, memory: &mut Memory) -> (Vec<Option<&'a Server>>, Vec<&'a Server>) {
     let Memory { state, entries } = memory;
+    let is_in_doubt = std::mem::take(&mut state.is_in_doubt);
     let process = if state.generation.replace(facts.generation) == Some(facts.generation) {
         Process::Same
-    } else if entries.is_empty() {
+    } else if entries.is_empty() || is_in_doubt {
         Process::Unknown
     } else {
         Process::Reloaded
@@ -85,6 +86,8 @@ fn follow_haproxy<'a>(facts: &Facts<'a>, memory: &mut Memory) -> (Vec<Option<&'a
     let Pairs { paired: mut servers, unknown } = pairing::with_servers(entries, facts);
     let (mut free_slots, new): (Vec<&Server>, Vec<&Server>) = unknown.into_iter().partition(|it| it.is_empty_slot());
     free_slots.retain(|slot| slot.origin == Origin::Slot && !slot.backup && !facts.ignores(slot));
+    let added = new.iter().filter(|server| server.origin == Origin::Added);
+    state.last_server_id = added.map(|server| server.id).fold(state.last_server_id, u32::max);
     entries.extend(new.iter().map(|server| state.new_entry(server.address, facts.now)));
     servers.extend(new.into_iter().map(Some));
 

@@ -17,7 +17,7 @@ pub struct BackendState {
     /// The HAProxy process that the records were last compared with.
     pub(super) generation: Option<u64>,
     last_record: u64,
-    /// The id of the server that was added last. Stick tables remember ids, so none is used twice.
+    /// The highest id that an added server has had. Stick tables remember ids, so none is used twice.
     pub(super) last_server_id: u32,
     /// HAProxy started empty, and the leaving servers that may still have sessions are yet to be put in.
     pub(in crate::plan) first_fill: bool,
@@ -36,12 +36,16 @@ pub struct BackendState {
     pub(in crate::plan) has_served: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_order: Option<Box<LastOrder>>,
+    /// It has been loaded from a damaged file, and not been compared with HAProxy since.
+    #[serde(skip)]
+    pub(super) is_in_doubt: bool,
 }
 
 impl BackendState {
     /// This may lack its latest changes. A first fill that is long over must not take in a server that has had a yes.
     pub fn doubt(&mut self) {
         self.first_fill = false;
+        self.is_in_doubt = true;
     }
 
     pub(in crate::plan) fn stands_still(&self, facts: &Facts<'_>) -> bool {

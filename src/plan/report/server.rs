@@ -48,7 +48,7 @@ pub struct ServerReport {
     pub connections: Option<u64>,
     /// It is in `maint`, and has been seen there without a connection.
     pub emptied: bool,
-    /// Absent while it has a connection or takes new clients.
+    /// Absent while it takes new clients, or may have a connection.
     pub idle: Option<Duration>,
     pub endpoint: Option<Label>,
     pub host: Option<Label>,
@@ -110,7 +110,7 @@ impl ServerReport {
         let (record, vitals, since) = (&member.record, &member.vitals, member.life().since());
         let (phase, reason) = phase_by_tracking(member).unwrap_or_else(|| (own_phase(member), reason(member, paused)));
         let emptied = vitals.emptied || (record.place.is_absent() && member.server.is_none());
-        let idle = vitals.idle().map(|idle| idle.min(facts.now.since(since)));
+        let idle = vitals.idle_in_all_workers(since, facts.now);
         let resolved = member.server.filter(|server| !server.is_unresolved());
         Self {
             record: record.id,

@@ -104,6 +104,9 @@ fn force_health(member: &Member<'_>, server: &Server, check_on: bool, facts: &Fa
     } else if is_checked_by_connect(member, server, facts) {
         let health = if probed? { Health::Up } else { Health::Down };
         (health != server.health && !server.in_maint()).then_some(health)
+    } else if member.fails_probe && !member.has_outdated_probe && server.health == Health::Up && !server.in_maint() {
+        // Its own check takes over from the probe, and until that has run the server would pass for a working one.
+        Some(Health::Down)
     } else if member.record.proof == Proof::Lapsed && check_on {
         Some(Health::Stopping)
     } else if member.record.proof == Proof::None && (joins || server.setting.admin == Admin::Maint) {

@@ -75,7 +75,7 @@ pub enum Aim {
     Retired(Option<Ending>),
 }
 
-/// What HAProxy has been seen to do with a server.
+/// What has been seen to happen to a server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     /// It shows the aim of the agent's own step.
@@ -90,6 +90,8 @@ pub enum Event {
         before: Option<AdminSetting>,
     },
     PutInByReload,
+    /// The source lists it as ready again, so its process may be a new one.
+    Relisted,
 }
 
 /// Where a server goes next. A server that a person has changed goes nowhere.
@@ -145,6 +147,12 @@ pub fn next(life: Life, event: Event, now: Time) -> Life {
         Event::FoundInMaint => reach(life, Aim::Retired(None), now),
         Event::SetByPerson { .. } if life.phase() == Phase::Manual => life,
         Event::SetByPerson { before } => Life::Manual { since: now, before },
+        // In a pause it has kept its state, but the time in that state was of the process before.
+        Event::Relisted => match life {
+            Life::Joining { .. } => Life::Joining { since: now },
+            Life::Serving { .. } => Life::Serving { since: now },
+            _ => life,
+        },
         Event::PutInByReload => match life {
             Life::Draining { since } => Life::PutBack { since: now, drain_since: since },
             Life::Standby { .. } | Life::Retired { .. } => Life::PutBack { since: now, drain_since: now },
@@ -328,6 +336,7 @@ mod tests {
             ),
             (Event::SetByPerson { before: None }, [manual, manual, manual, manual, manual, manual, manual, MANUAL]),
             (Event::PutInByReload, [JOINING, back(NOW), SERVING, HELD, back(THEN), PUT_BACK, back(NOW), MANUAL]),
+            (Event::Relisted, [joining, STANDBY, serving, HELD, DRAINING, PUT_BACK, RETIRED, MANUAL]),
         ];
         for (event, lives) in table {
             assert_eq!(ALL.map(|life| next(life, event, NOW)), lives, "{event:?}");

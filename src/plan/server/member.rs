@@ -37,7 +37,7 @@ pub struct Member<'a> {
     /// The agent's latest probe may have reached the process that had its address before.
     pub has_outdated_probe: bool,
     /// The agent's probe stands in for HAProxy's check, and has failed.
-    fails_probe: bool,
+    pub(super) fails_probe: bool,
 
     /// Absent if it stays in its state.
     pub aim: Option<Aim>,

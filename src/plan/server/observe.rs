@@ -16,7 +16,7 @@ use crate::plan::facts::Facts;
 pub enum Process {
     Same,
     Reloaded,
-    /// Nothing is remembered of the backend.
+    /// Nothing is remembered of the backend, or nothing for sure.
     Unknown,
 }
 
@@ -272,7 +272,7 @@ fn update_vitals(Entry { record, vitals }: &mut Entry, server: &Server, facts: &
         return;
     }
     // The counters of the current process say nothing of an old worker's requests.
-    let has_no_old_worker = server.load.is_some_and(|load| load.old_workers == OldWorkersCount::NotNeeded);
+    let has_no_old_worker = server.load.as_ref().is_some_and(|load| load.old_workers == OldWorkersCount::NotNeeded);
     // Not every pause between two clicks is worth a write. The first is, since this agent may not live long.
     let least =
         if vitals.has_saved_quiet { facts.policy.session_idle(facts.backend.sticky) / 10 } else { Duration::ZERO };

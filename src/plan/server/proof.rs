@@ -59,7 +59,8 @@ impl Proof {
         }
         let has_risen = self == Self::Awaited && server.check == Check::On && server.last_check_passed == Some(true);
         // Until `health down` is confirmed, a joining server's count of passes may be one that was there before.
-        let is_verified = server.load.is_some_and(|load| load.verified) && (!is_joining || server.tracks.is_some());
+        let is_verified =
+            server.load.as_ref().is_some_and(|load| load.verified) && (!is_joining || server.tracks.is_some());
         // A person, or `drain_checks`, has turned the check off.
         let passes_probe = server.check == Check::Off && !is_joining && connects;
         given_if(was_given || has_risen || is_verified || passes_probe || marked_up)

@@ -38,7 +38,7 @@ pub fn judge(member: &Member<'_>, cause: Cause, gate: &Gate, facts: &Facts<'_>) 
 impl Gate {
     fn lets_through(&self, member: &Member<'_>) -> Result<(), Wait> {
         if !self.capacity.is_met() && !member.is_backup() {
-            return Err(Wait::Floor(self.capacity));
+            return Err(Wait::Floor(self.capacity.shortfall()));
         }
         if self.joining > 0 {
             return Err(Wait::Joining(self.joining));
@@ -64,7 +64,8 @@ fn is_dead(member: &Member<'_>, facts: &Facts<'_>) -> bool {
     let is_unlisted = member.record.listed.unlisted_since().is_some();
     let is_long_ago = |since| facts.now.since(since) >= facts.policy.dead_after;
     let is_long_dead = server.load.is_some() && member.vitals.down_since.is_some_and(is_long_ago);
-    let is_unused_in_role = facts.policy.checks_roles() && server.load.is_some_and(|load| load.connections == 0);
+    let is_unused_in_role =
+        facts.policy.checks_roles() && server.load.as_ref().is_some_and(|load| load.connections == 0);
     ((is_unlisted || is_unused_in_role) && has_failed) || (member.phase() == Phase::Draining && is_long_dead)
 }
 
@@ -76,14 +77,14 @@ pub fn drain_is_over(member: &Member<'_>, facts: &Facts<'_>) -> Result<Ending, W
     if facts.now >= deadline::of_drain(member.record, since, facts.policy) {
         return Ok(Ending::TimedOut);
     }
-    let load = server.load.ok_or(Wait::FirstLook)?;
-    if load.old_workers == OldWorkersCount::Lost {
+    let load = server.load.as_ref().ok_or(Wait::FirstLook)?;
+    if matches!(load.old_workers, OldWorkersCount::NotYet | OldWorkersCount::Lost) {
         return Err(Wait::OldWorkers);
     }
     let needed = facts.policy.session_idle(facts.backend.sticky);
     let idle = member.vitals.idle().ok_or(Wait::Connections(load.connections))?.min(facts.now.since(since));
     if idle < needed {
-        return Err(Wait::Idle { idle, needed });
+        return Err(Wait::idle(idle, needed));
     }
     if matches!(load.old_workers, OldWorkersCount::Until(counted_at) if counted_at < facts.now.before(idle) + needed) {
         return Err(Wait::OldWorkers);
@@ -122,7 +123,7 @@ fn is_idle_everywhere(server: &Server, idle: Duration, needed: Duration, peers: 
     let needed = needed.saturating_add(stalest);
     match spells.into_iter().find(|(.., idle)| *idle < needed) {
         Some((peer, phase, _)) => Err(Wait::PeerBusy(peer.clone(), phase)),
-        None if idle < needed.max(stalest_retired) => Err(Wait::Idle { idle, needed: needed.max(stalest_retired) }),
+        None if idle < needed.max(stalest_retired) => Err(Wait::idle(idle, needed.max(stalest_retired))),
         None => Ok(()),
     }
 }

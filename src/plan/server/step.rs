@@ -19,7 +19,6 @@ pub struct Step {
 
 /// Notes the steps in the members' records, and returns them in the order to take them.
 pub fn derive(facts: &Facts<'_>, members: &mut [Member<'_>]) -> Vec<Step> {
-    // Before a canary comes in, the others need their new weights.
     let (mut reweigh, mut put_in, mut take_out, mut other) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for member in members.iter_mut().filter(|member| member.managed) {
         let Some(step) = step_for(member, facts) else { continue };
@@ -31,7 +30,9 @@ pub fn derive(facts: &Facts<'_>, members: &mut [Member<'_>]) -> Vec<Step> {
         };
         steps.push(step);
     }
-    reweigh.into_iter().chain(put_in).chain(take_out).chain(other).collect()
+    // Before a canary comes in, the others need their new weights.
+    other.splice(..0, reweigh.into_iter().chain(put_in).chain(take_out));
+    other
 }
 
 /// While the agent is not acting, a step that HAProxy shows no trace of must not come about through a reload.
@@ -98,7 +99,7 @@ fn adjust(member: &mut Member<'_>, server: &Server, facts: &Facts<'_>) -> Option
     if change != Change::default() {
         Some(Action::Change(change))
     } else {
-        let open = server.load?.own_connections;
+        let open = server.load.as_ref()?.own_connections;
         must_close_sessions(member, facts).then_some(Action::CloseSessions { open })
     }
 }

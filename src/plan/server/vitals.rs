@@ -24,6 +24,8 @@ pub struct Vitals {
     counted_at: Time,
     /// When its counters were last read in the process before this one, until they have been read in this one.
     counted_before_reload: Option<Time>,
+    /// While there may be old workers, whose connections are counted at a pace of their own.
+    old_workers_counted_at: Option<Time>,
     idle_spell: Option<IdleSpell>,
     pub has_saved_quiet: bool,
     /// While it drains.
@@ -75,7 +77,7 @@ impl Vitals {
             self.sessions_closed = false;
         }
         let is_failing = server.health == Health::Down && !server.in_maint();
-        let is_unused = server.load.map_or(self.connections.unwrap_or(0), |load| load.connections) == 0;
+        let is_unused = server.load.as_ref().map_or(self.connections.unwrap_or(0), |load| load.connections) == 0;
         self.down_since = (is_failing && is_unused).then(|| self.down_since.unwrap_or(now));
 
         (self.traffic, self.lately_unanswered) = (Counters::default(), 0);
@@ -108,10 +110,16 @@ impl Vitals {
         if load.connections > 0 || load.old_workers == OldWorkersCount::Lost {
             self.idle_spell = None;
         } else if was_visited || self.idle_spell.is_none() {
-            self.idle_spell = Some(IdleSpell::since(now));
+            // A connection that an old worker has now may be over by the time that it is first counted.
+            self.idle_spell = (load.old_workers != OldWorkersCount::NotYet).then(|| IdleSpell::since(now));
         }
         self.connections = Some(load.connections);
         self.counted_at = now;
+        self.old_workers_counted_at = match load.old_workers {
+            OldWorkersCount::NotYet => Some(Time(0)),
+            OldWorkersCount::Until(counted_at) => Some(counted_at),
+            OldWorkersCount::NotNeeded | OldWorkersCount::Lost => None,
+        };
 
         self.traffic = load.counters.since(self.counters.replace(load.counters).unwrap_or(load.counters));
         let unanswered_before = std::mem::replace(&mut self.unanswered, load.unanswered);
@@ -121,6 +129,12 @@ impl Vitals {
     /// As of the last count. Nothing while it has a connection or takes new clients.
     pub fn idle(&self) -> Option<Duration> {
         self.idle_spell.map(|spell| spell.length(self.counted_at))
+    }
+
+    /// The part of the idle time, since `start`, for which old workers have been counted too.
+    pub fn idle_in_all_workers(&self, start: Time, now: Time) -> Option<Duration> {
+        let uncounted = self.old_workers_counted_at.map_or(Duration::ZERO, |at| self.counted_at.since(at));
+        self.idle()?.min(now.since(start)).checked_sub(uncounted)
     }
 
     pub fn quiet(&self) -> Option<Quiet> {

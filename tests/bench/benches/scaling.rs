@@ -102,7 +102,7 @@ struct Change {
 impl Change {
     fn new(size: usize, most_leaving: usize) -> Self {
         let mut servers = parse_servers(state(size).as_bytes()).unwrap().unwrap();
-        servers.iter_mut().for_each(|server| server.load = Some(Load { verified: true, ..Load::default() }));
+        servers.iter_mut().for_each(|server| server.load = Some(Box::new(Load { verified: true, ..Load::default() })));
         let backend = Backend { servers, can_add_servers: true, ..Backend::default() };
         let mut memory = Memory::default();
         let at_rest = plan_for(&backend, &listing(size, 0), &mut memory, Time(1000));

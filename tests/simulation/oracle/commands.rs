@@ -165,7 +165,8 @@ impl World {
         let dead = !was.up && (long_down || (needs_no_drain && seen.last_check_failed) || !seen.has_worked);
         let alive = if was.check.is_some() { was.up || self.apps[app].healthy } else { self.apps[app].listens };
         let was_never_proven = seen.was_in_unproven && !was.up && !was.in_service() && self.setup.has_source();
-        let has_joined_anew = !was.up && seen.down_since.is_some() && seen.ready_since > seen.down_since;
+        let is_relisted = seen.down_since.is_some() && seen.ready_since > seen.down_since;
+        let has_joined_anew = !was.up && (is_relisted || seen.is_joining_anew);
         if dead || has_joined_anew || was_never_proven || !seen.served || seen.touched || !alive {
             return;
         }
@@ -177,12 +178,13 @@ impl World {
                 self.replicas[peer].worker.is_some() && !self.any_server(peer, app, |it| it.state != State::Maint);
             let is_undeclared = !self.setup.places_servers() && !self.declared[app];
             let has_forgotten = peer != lb && self.witness(peer).had_amnesia;
-            let gave_up = dropped
-                && (self.has_timed_out(peer, app) || self.is_moved_back(peer, app) || is_undeclared || has_forgotten);
+            let is_out_by_hand = peer != lb && self.witness(peer).apps[app].was_set_by_hand;
+            let has_moved_clients = self.has_timed_out(peer, app) || self.is_moved_back(peer, app) || is_out_by_hand;
+            let gave_up = dropped && (has_moved_clients || is_undeclared || has_forgotten);
             let mut old_workers = self.replicas[peer].old_workers.iter();
             let is_open = old_workers.any(|old| old.at(address(app)).any(|it| it.connections() > 0));
             let there = self.witness(peer).apps[app];
-            gave_up || (peer != lb && (there.put_back || (there.had_late_request && is_open)))
+            gave_up || (peer != lb && (there.put_back || (there.had_late_request && (is_open || dropped))))
         });
         let in_use = was.connections() > 0 || (sticky && self.has_session(app) && !forfeited);
 

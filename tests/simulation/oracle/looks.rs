@@ -113,6 +113,8 @@ impl World {
             let declared = |app| server(app).map(|_| Entry { state: Ready, version: None, weight: None });
             witness.told(std::array::from_fn(declared));
         }
+        let knows_roles = witness.acted_on.is_some() || self.setup.strategy == Strategy::Rolling;
+        let mut relisted = Vec::new();
         witness.answers.drain(..witness.answers.len().saturating_sub(1));
         (witness.acted_on, witness.looked, witness.in_mid_step) = (witness.answers.first().copied(), true, false);
         witness.acted_on = witness.acted_on.filter(|_| !witness.awaits_orders());
@@ -132,7 +134,7 @@ impl World {
             let Some(entry) = witness.acted_on.map(|answer| answer[app]) else { continue };
             let state = entry.map(|entry| entry.state);
             let counted = seen.ready_since.is_some() && !seen.touched && seen.drained == InForce::No;
-            let counted = counted && seen.role == Role::Live;
+            let counted = counted && seen.role == Role::Live && knows_roles;
             seen.departure = match state {
                 Some(Ready | Unready) => None,
                 _ if seen.departure.is_some() => {
@@ -146,9 +148,15 @@ impl World {
                 }),
             };
             let is_relisted = state == Some(Ready) && seen.ready_since.is_none();
-            seen.may_be_stopping &= !is_relisted || seen.drained != InForce::No;
-            let was_draining = seen.served && !seen.touched && is(|it| it.is_reachable() && it.state == State::Drain);
+            if is_relisted && seen.drained == InForce::No {
+                (seen.may_be_stopping, seen.has_heard_of_yes) = (false, false);
+            }
+            relisted.extend((is_relisted && seen.drained != InForce::Yes).then_some(app));
+            let shows_drain = is(|it| it.is_reachable() && it.state == State::Drain);
+            let was_draining = shows_drain && seen.served && !seen.touched && !seen.put_out;
             seen.needs_new_proof |= is_relisted && was_draining && !witness.lacks_state && !seen.in_mid_step;
+            let is_awaited = state == Some(Ready) && seen.drained != InForce::Yes && !is(Server::in_service);
+            seen.is_joining_anew = down && (seen.is_joining_anew || is_awaited);
             // Two limits of G7. A server with an agent check is the agent's again once the source lets it go.
             if self.setup.agent_checks && state != Some(Ready) {
                 (seen.taken_out, seen.can_be_set_back) = (None, false);
@@ -160,6 +168,9 @@ impl World {
             seen.ready_since = since(state == Some(Ready), seen.ready_since);
             seen.staying_since = since(state == Some(Ready) && (seen.proven || seen.served), seen.staying_since);
             seen.is_on_record &= entry.is_some() || server(app).is_some();
+        }
+        for replica in &mut self.replicas {
+            relisted.iter().for_each(|app| replica.witness.apps[*app].yes_ends_with_listing = true);
         }
     }
 
@@ -182,6 +193,7 @@ impl World {
         }
 
         let acting = witness.paused == InForce::No && witness.acted_on.is_some();
+        witness.apps.iter_mut().for_each(|seen| seen.put_out &= !acting);
         witness.first_fill &= !acting || !knows_its_peers || witness.acted_on == Some([None; APPS]);
         for app in 0..APPS {
             let owed = self.owed(lb, app);
@@ -218,6 +230,12 @@ impl World {
         }
     }
 
+    /// A limit of G4: an app that has taken itself out is not put back. One of G7: half a step may read as that.
+    pub(super) fn may_seem_withdrawn(&self, lb: Lb, app: App) -> bool {
+        let witness = self.witness(lb);
+        self.setup.agent_checks && (witness.apps[app].was_set_by_hand || witness.had_amnesia)
+    }
+
     fn owed(&self, lb: Lb, app: App) -> Option<Rule> {
         let witness = self.witness(lb);
         if witness.paused != InForce::No || witness.acted_on.is_none() {
@@ -230,17 +248,14 @@ impl World {
             seen.drained == InForce::No && !seen.touched && self.apps[*app].healthy
         };
         let works = server.is_reachable() && self.apps[app].healthy && seen.forced == InForce::No;
-        // A limit of G4: an app that has taken itself out is not put back. One of G7: half a step may read as that.
-        let works = works && !(self.setup.agent_checks && (seen.was_set_by_hand || witness.had_amnesia));
+        let works = works && !self.may_seem_withdrawn(lb, app);
         let is_live = seen.role == Role::Live;
         let is_leaving = !witness.is_ready(app) || seen.drained == InForce::Yes;
-        // G8 comes first: a server that never served here may have had a yes on another replica.
-        let works = works
-            && !(is_leaving
-                && (!seen.served || seen.has_heard_of_yes || witness.had_amnesia)
-                && self.may_have_had_yes(app));
-        // A yes also outlasts a reload that has put the server in service for a moment.
         let may_be_leaving = is_leaving || seen.drained == InForce::Perhaps;
+        // G8 comes first: a server that never served here may have had a yes on another replica.
+        let may_have_heard = !seen.served || seen.has_heard_of_yes || witness.had_amnesia;
+        let works = works && !(may_be_leaving && may_have_heard && self.may_have_had_yes(app));
+        // A yes also outlasts a reload that has put the server in service for a moment.
         let works = works && !(may_be_leaving && seen.may_be_stopping && seen.was_put_back);
         if server.in_service() {
             let is_spare = self.knows_live_version(lb)

@@ -120,9 +120,11 @@ impl World {
                     if is_all_news && !is_outdone { holds } else { agreed([witness.paused, holds].into_iter()) };
                 continue;
             };
+            let yes_lasts = holds != InForce::No || !witness.is_ready(app);
+            let hears_of_yes = holds != InForce::No && witness.is_newcomer && had_yes;
             let seen = &mut witness.apps[app];
             (seen.drained, seen.forced, seen.ever_handled) = (holds, forces, true);
-            seen.has_heard_of_yes = holds != InForce::No && (seen.has_heard_of_yes || (witness.is_newcomer && had_yes));
+            seen.has_heard_of_yes = hears_of_yes || (seen.has_heard_of_yes && yes_lasts);
             seen.promised &= heard.iter().all(|order| order.holds == InForce::Yes);
             // Nor does any order undo what a person has done here since it was given.
             if heard.iter().any(|order| seen.set_by_hand_at <= order.at) {
@@ -156,7 +158,8 @@ impl World {
             let witness = self.witness(lb);
             let is_plain = witness.apps.iter().all(|seen| !seen.touched && seen.drained != InForce::Perhaps);
             let stays = |app: &App| witness.is_ready(*app) && self.apps[*app].healthy;
-            let is_in_line = |app: &App| self.any_server(lb, *app, Server::is_reachable);
+            let is_in_line =
+                |app: &App| self.any_server(lb, *app, Server::is_reachable) && !self.may_seem_withdrawn(lb, *app);
             let usable = (0..APPS).filter(stays).filter(is_in_line).count();
             is_plain
                 && witness.paused == InForce::No

@@ -65,6 +65,7 @@ impl World {
         seen.has_signature = reads_as_agents;
         seen.promised &= is.state == State::Maint;
         seen.proven |= is.in_service();
+        seen.was_in_unproven |= is.in_service() && seen.in_mid_step && !seen.served;
         witness.files_kept = false;
         witness.files_current = false;
     }

@@ -31,6 +31,7 @@ impl World {
             let is_known = self.any_server(lb, app, |_| true) || self.witness(lb).entry(app).is_some();
             let seen = &mut self.replicas[lb].witness.apps[app];
             seen.promised = true;
+            seen.yes_ends_with_listing = !is_known && seen.drained == InForce::No;
             seen.is_on_record |= is_known;
         }
     }
@@ -82,7 +83,8 @@ impl World {
             let seen = &mut witness.apps[app];
             seen.doubt_orders();
             *seen = Seen {
-                proven: serves,
+                // A new process has looked the name up again, and the agent has not seen it without the address.
+                proven: serves || (seen.proven && witness.has_unread_process),
                 served: serves,
                 put_back: serves && seen.drained != InForce::No,
                 was_in_unproven: true,
@@ -134,7 +136,7 @@ impl World {
                 self.require(Rule::ProofAcrossReload, !is(Server::takes_newcomers), lb, app);
             }
 
-            let amnesia = self.witness(lb).amnesia;
+            let amnesia = self.witness(lb).amnesia || self.witness(lb).lacks_state;
             let seen = &mut self.replicas[lb].witness.apps[app];
             // What a person set now lives on in the agent's state alone.
             (seen.has_signature, seen.taken_out) = (true, seen.taken_out.filter(|_| !amnesia));
@@ -154,6 +156,7 @@ impl World {
                 seen.taken_out.filter(|looked| *looked && (current || !self.setup.kept_files) && !put_back);
             seen.put_back = is(Server::in_service) && seen.out_since.is_some();
             seen.was_put_back |= seen.put_back;
+            seen.put_out = (seen.put_out || was(Server::in_service)) && !is(Server::in_service);
             seen.out_since = seen.out_since.or(is(|server| !server.in_service()).then_some(self.now));
             seen.proven |= is(Server::takes_newcomers);
             seen.served = is(Server::takes_newcomers) || (seen.served && is(Server::is_reachable));

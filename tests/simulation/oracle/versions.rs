@@ -140,8 +140,11 @@ impl World {
 
     /// A limit of G2: an automatic rollback does not wait for the version's sessions.
     pub(super) fn is_moved_back(&self, lb: Lb, app: App) -> bool {
-        let verdict = self.witness(lb).decisions.standing().and_then(|standing| standing.verdict.as_ref());
-        let automatic = verdict.filter(|verdict| !verdict.promoted && !verdict.why.as_str().starts_with('`'));
+        let Some(standing) = self.witness(lb).decisions.standing() else {
+            return self.witness(lb).apps[app].is_moved_back;
+        };
+        let automatic =
+            standing.verdict.as_ref().filter(|verdict| !verdict.promoted && !verdict.why.as_str().starts_with('`'));
         automatic.is_some_and(|verdict| self.version_of(lb, app).as_ref() == Some(&verdict.version))
     }
 
@@ -162,7 +165,7 @@ impl World {
 
     fn assign_roles(&mut self, lb: Lb) {
         for app in 0..APPS {
-            let role = self.role_of(lb, app);
+            let (role, is_moved_back) = (self.role_of(lb, app), self.is_moved_back(lb, app));
             let is_ready = self.witness(lb).is_ready(app);
             let standing = self.witness(lb).decisions.standing();
             let verdict = standing.and_then(|standing| standing.verdict.as_ref());
@@ -172,7 +175,7 @@ impl World {
             if is_ready && role != Role::Out && seen.drained != InForce::Yes && may_return {
                 seen.promised = false;
             }
-            seen.role = role;
+            (seen.role, seen.is_moved_back) = (role, is_moved_back);
         }
     }
 

@@ -40,6 +40,8 @@ pub struct Seen {
     pub has_worked: bool,
     /// It was listed again while it drained, and no check has passed since.
     pub needs_new_proof: bool,
+    /// It was DOWN and out of service while it was wanted in, and has been DOWN ever since.
+    pub is_joining_anew: bool,
     pub present: bool,
     pub down_since: Option<u64>,
     pub serving_since: Option<u64>,
@@ -50,6 +52,8 @@ pub struct Seen {
     pub out_since: Option<u64>,
     pub departure: Option<Departure>,
     pub role: Role,
+    /// Its version has been rolled back automatically, as far as the saved state has last told.
+    pub is_moved_back: bool,
     /// Its last request, or the last moment at which it had a connection.
     pub used_at: Option<u64>,
     /// The same, as of the last read of its counters.
@@ -81,6 +85,8 @@ pub struct Seen {
     pub put_back: bool,
     /// That was how it last entered service.
     pub was_put_back: bool,
+    /// A reload has taken it out of service, and the agent has not acted since.
+    pub put_out: bool,
     /// A reload has put it in service before the agent ever did, and the agent has to prove it all the same.
     pub was_in_unproven: bool,
     /// A person has taken it out, and whether the agent has had a look since.
@@ -90,6 +96,8 @@ pub struct Seen {
     pub has_signature: bool,
     /// `wait --drained` has said yes.
     pub promised: bool,
+    /// Two limits of G8: the yes was for an unknown address, or a replica with no drain for it has seen it listed anew.
+    pub yes_ends_with_listing: bool,
     /// This agent has been about to say yes, whatever became of that.
     pub was_asked_for: bool,
     /// And it has not been in service since.
@@ -174,8 +182,8 @@ impl Witness {
             let before = last.and_then(|last| last[app]).filter(|before| before.state == Ready);
             let seen = &mut self.apps[app];
             let is_as_before = before.is_some_and(|before| before.version == entry.version);
-            seen.promised &=
-                seen.drained == InForce::Yes || (is_as_before && (seen.role != Role::Unknown && !self.lacks_state));
+            let is_kept_by_drain = seen.drained == InForce::Yes && !seen.yes_ends_with_listing;
+            seen.promised &= is_kept_by_drain || (is_as_before && seen.role != Role::Unknown && !self.lacks_state);
         }
         self.answers.push(answer);
     }

@@ -70,7 +70,7 @@ impl Tally {
         // In a cutover the old version may have no more traffic, so its past has to speak for it.
         let lacks_past = timings.old.mean_millis().is_none();
         for member in members {
-            let Some(load) = member.server.and_then(|server| server.load) else { continue };
+            let Some(load) = member.server.and_then(|server| server.load.as_deref()) else { continue };
             let timer = member.vitals.timer.get_or_insert_default();
             let answered = load.counters.requests.saturating_sub(load.own_connections.into());
             let latest = timer.read(answered, load.response_millis);

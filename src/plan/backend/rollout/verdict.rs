@@ -48,7 +48,9 @@ pub fn end_step(rollout: &mut RolloutState, policy: &RolloutPolicy, now: Time) -
     let repeats_peer = std::mem::take(&mut trial.is_passed_by_peer) && now.since(trial.since) < SAME_ORDER;
     let message = match trial.stage {
         _ if repeats_peer => return Ok(format!("{version} has just been moved on by an order on a peer")),
-        Stage::Waiting => return Err(format!("{version} has not reached its first step; `promote` without `--step` makes it live")),
+        Stage::Waiting => {
+            return Err(format!("{version} has not reached its first step; `promote` without `--step` makes it live"));
+        }
         Stage::Step(index) => format!("{version} goes on from step {}", index.saturating_add(1)),
         Stage::Verifying if now < due_at(trial, policy) => return Ok(format!("{version} is live already")),
         Stage::Verifying => format!("{version} stays live without more requests"),
