@@ -13,7 +13,7 @@ use super::disk::state_dir::{StateDir, write_durably};
 use crate::clock::now;
 use crate::config::Config;
 use crate::engine::Io;
-use crate::haproxy::{Command, Connection, Socket, SocketError};
+use crate::haproxy::{Command, Connection, Progress, Socket, SocketError};
 use crate::model::{Declarations, Time};
 use crate::plain_file;
 
@@ -51,11 +51,11 @@ impl Io for SystemIo {
         now()
     }
 
-    async fn exchange(&mut self, commands: &[Command]) -> Result<Vec<Bytes>, SocketError> {
+    async fn exchange_with(&mut self, commands: &[Command], progress: Progress<'_>) -> Result<Vec<Bytes>, SocketError> {
         if *self.connection.socket() != self.config.socket {
             self.connection = Connection::to(&self.config.socket);
         }
-        self.connection.exchange(commands).await
+        self.connection.exchange_with(commands, progress).await
     }
 
     fn hang_up(&mut self) {

@@ -6,14 +6,22 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::haproxy::{Command, SocketError};
+use crate::haproxy::{Command, Progress, SocketError};
 use crate::model::{Declarations, Time};
 
 pub trait Io {
     fn now(&self) -> Time;
 
     /// Connects unless connected. Until `hang_up`, every exchange reaches the same HAProxy process.
-    fn exchange(&mut self, commands: &[Command]) -> impl Future<Output = Result<Vec<Bytes>, SocketError>>;
+    fn exchange_with(
+        &mut self,
+        commands: &[Command],
+        progress: Progress<'_>,
+    ) -> impl Future<Output = Result<Vec<Bytes>, SocketError>>;
+
+    fn exchange(&mut self, commands: &[Command]) -> impl Future<Output = Result<Vec<Bytes>, SocketError>> {
+        async { self.exchange_with(commands, &mut |_, _| {}).await }
+    }
 
     fn hang_up(&mut self);
 

@@ -2,6 +2,8 @@
 //!
 //! One that stayed open would keep an old worker alive after a reload.
 
+use std::future::poll_fn;
+
 use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
 use tokio::io::AsyncWriteExt;
@@ -16,6 +18,9 @@ use super::{Command, ReplyCodec, Socket, SocketError};
 
 /// How every prompt ends, whoever sends it.
 const ANY_PROMPT: &str = "> ";
+
+/// Called while a reply is awaited, with the index of its command and as much of it as has come.
+pub type Progress<'a> = &'a mut (dyn FnMut(usize, &[u8]) + Send);
 
 /// It connects at its first exchange. Until it hangs up, every exchange reaches the same worker.
 pub struct Connection {
@@ -58,16 +63,24 @@ impl Connection {
 
     /// Sends `commands`, and returns one reply for each. After an error it has to hang up.
     pub async fn exchange(&mut self, commands: &[Command]) -> Result<Vec<Bytes>, SocketError> {
+        self.exchange_with(commands, &mut |_, _| {}).await
+    }
+
+    pub async fn exchange_with(
+        &mut self,
+        commands: &[Command],
+        progress: Progress<'_>,
+    ) -> Result<Vec<Bytes>, SocketError> {
         let (line, route) = match &mut self.open {
             Some(open) => open,
-            None if self.kind == Some(Kind::Stats) => return self.connect_and_exchange(commands).await,
+            None if self.kind == Some(Kind::Stats) => return self.connect_and_exchange(commands, progress).await,
             None => {
                 let open = self.connect().await?;
                 self.open.insert(open)
             }
         };
         match route {
-            Route::Direct => line.all_at_once(commands).await,
+            Route::Direct => line.all_at_once(commands, progress).await,
             Route::Relayed => line.one_by_one(commands).await,
         }
     }
@@ -89,7 +102,11 @@ impl Connection {
     }
 
     /// Saves a round trip on what is known to be a stats socket: the commands do not wait for the greeting.
-    async fn connect_and_exchange(&mut self, commands: &[Command]) -> Result<Vec<Bytes>, SocketError> {
+    async fn connect_and_exchange(
+        &mut self,
+        commands: &[Command],
+        progress: Progress<'_>,
+    ) -> Result<Vec<Bytes>, SocketError> {
         let mut batch = BytesMut::from("prompt\n");
         encode(commands, &mut batch);
         // After a failure, something else may come to listen at this path.
@@ -97,12 +114,12 @@ impl Connection {
         let mut line = Line::open(&self.socket, &mut batch).await?;
         let Line { incoming, writer } = &mut line;
         let read = async {
-            if kind_of(&next_reply(incoming).await?) == Kind::Master {
+            if kind_of(&next_reply(incoming, |_| {}).await?) == Kind::Master {
                 // The master itself knows none of the commands, so they have changed nothing.
                 return Err(SocketError::Closed);
             }
             *incoming.decoder_mut() = ReplyCodec::default();
-            next_replies(incoming, commands.len()).await
+            next_replies(incoming, commands.len(), progress).await
         };
         let ((), replies) = tokio::try_join!(send(writer, &batch), read)?;
         self.kind = Some(Kind::Stats);
@@ -136,7 +153,7 @@ impl Line {
 
     async fn ask(&mut self, command: &str) -> Result<Bytes, SocketError> {
         send(&mut self.writer, format!("{command}\n").as_bytes()).await?;
-        next_reply(&mut self.incoming).await
+        next_reply(&mut self.incoming, |_| {}).await
     }
 
     /// Binds this connection to the master's current worker. A reload closes it, and never leads it to the next one.
@@ -151,11 +168,11 @@ impl Line {
         Ok(Route::Relayed)
     }
 
-    async fn all_at_once(&mut self, commands: &[Command]) -> Result<Vec<Bytes>, SocketError> {
+    async fn all_at_once(&mut self, commands: &[Command], progress: Progress<'_>) -> Result<Vec<Bytes>, SocketError> {
         let mut batch = BytesMut::new();
         encode(commands, &mut batch);
         // HAProxy stops reading while its replies are unread, so a long batch must be written and read together.
-        let read = next_replies(&mut self.incoming, commands.len());
+        let read = next_replies(&mut self.incoming, commands.len(), progress);
         let ((), replies) = tokio::try_join!(send(&mut self.writer, &batch), read)?;
         Ok(replies)
     }
@@ -184,15 +201,26 @@ async fn send(writer: &mut Writer, bytes: &[u8]) -> Result<(), SocketError> {
     Ok(writer.write_all(bytes).await?)
 }
 
-async fn next_reply(incoming: &mut Incoming) -> Result<Bytes, SocketError> {
-    let reply = timeout(PATIENCE, incoming.next()).await.map_err(|_| SocketError::Silent)?;
+async fn next_reply(incoming: &mut Incoming, mut progress: impl FnMut(&[u8])) -> Result<Bytes, SocketError> {
+    let reply = poll_fn(|context| {
+        let reply = incoming.poll_next_unpin(context);
+        if reply.is_pending() {
+            progress(incoming.read_buffer());
+        }
+        reply
+    });
+    let reply = timeout(PATIENCE, reply).await.map_err(|_| SocketError::Silent)?;
     reply.ok_or(SocketError::Closed)?
 }
 
-async fn next_replies(incoming: &mut Incoming, count: usize) -> Result<Vec<Bytes>, SocketError> {
+async fn next_replies(
+    incoming: &mut Incoming,
+    count: usize,
+    progress: Progress<'_>,
+) -> Result<Vec<Bytes>, SocketError> {
     let mut replies = Vec::with_capacity(count);
-    while replies.len() < count {
-        replies.push(next_reply(incoming).await?);
+    for index in 0..count {
+        replies.push(next_reply(incoming, |start| progress(index, start)).await?);
     }
     Ok(replies)
 }

@@ -41,16 +41,58 @@ const REQUIRED: usize = 12;
 
 /// One backend's servers, still without what only `show stat` tells; or nothing if HAProxy has no such backend.
 pub fn parse_servers(reply: &[u8]) -> Result<Option<Vec<Server>>, ParseError> {
-    let reply = text(reply);
-    let Some(table) = reply.strip_prefix("1\n") else {
-        let unknown = message(&reply).starts_with("Can't find backend");
-        return if unknown { Ok(None) } else { Err(ParseError::new("a server state of version 1", &reply)) };
-    };
-    let mut servers = Vec::with_capacity(table.len() / USUAL_ROW_LENGTH);
-    for row in Rows::new(table, b' ', COLUMNS, REQUIRED)? {
-        servers.push(server(row?)?);
+    StateParser::expecting(reply.len() / USUAL_ROW_LENGTH).finish(reply)
+}
+
+/// HAProxy takes longer to write a large backend than this takes to parse it, so it can begin on the first lines.
+pub struct StateParser {
+    /// Present once the header has been parsed.
+    table: Option<Rows<'static, { COLUMNS.len() }>>,
+    servers: Vec<Server>,
+    /// How many bytes of the reply have been parsed, and how many have been searched for the end of a line.
+    parsed: usize,
+    searched: usize,
+}
+
+impl StateParser {
+    pub fn expecting(servers: usize) -> Self {
+        Self { table: None, servers: Vec::with_capacity(servers), parsed: 0, searched: 0 }
     }
-    Ok(Some(servers))
+
+    /// `start` is as much of the reply as has come.
+    pub fn advance(&mut self, start: &[u8]) {
+        let Some(fresh) = start.get(self.searched..) else { return };
+        let lines = memchr::memrchr(b'\n', fresh).and_then(|end| start.get(..=self.searched + end));
+        self.searched = start.len();
+        if lines.is_some_and(|lines| self.parse(lines).is_err()) {
+            // Only the whole reply can tell what is wrong.
+            *self = Self { searched: usize::MAX, ..Self::expecting(0) };
+        }
+    }
+
+    /// The same as [`parse_servers`], for the whole of the reply.
+    pub fn finish(mut self, reply: &[u8]) -> Result<Option<Vec<Server>>, ParseError> {
+        match self.parse(reply) {
+            Ok(()) => Ok(Some(self.servers)),
+            Err(_) if message(&text(reply)).starts_with("Can't find backend") => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn parse(&mut self, start: &[u8]) -> Result<(), ParseError> {
+        let fresh = text(start.get(self.parsed..).unwrap_or_default());
+        let rows = match (&self.table, fresh.strip_prefix("1\n")) {
+            (Some(table), _) => table.continued_by(&fresh),
+            (None, Some(table)) => Rows::new(table, b' ', COLUMNS, REQUIRED)?,
+            (None, None) => return Err(ParseError::new("a server state of version 1", &fresh)),
+        };
+        self.table.get_or_insert_with(|| rows.continued_by(""));
+        for row in rows {
+            self.servers.push(server(row?)?);
+        }
+        self.parsed = start.len();
+        Ok(())
+    }
 }
 
 fn server(row: [&str; COLUMNS.len()]) -> Result<Server, ParseError> {

@@ -55,6 +55,11 @@ impl<'a, const N: usize> Rows<'a, N> {
         Ok(Self { lines: body.lines(), separator, places })
     }
 
+    /// Further lines of the same table.
+    pub fn continued_by<'b>(&self, lines: &'b str) -> Rows<'b, N> {
+        Rows { lines: lines.lines(), separator: self.separator, places: self.places.clone() }
+    }
+
     fn cut(&self, line: &'a str) -> Result<[&'a str; N], ParseError> {
         let mut row = [""; N];
         let mut rest: Option<&str> = Some(line);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use drainward::internals::engine::Io;
-use drainward::internals::haproxy::{Command, SocketError};
+use drainward::internals::haproxy::{Command, Progress, SocketError};
 use drainward::internals::model::{Declarations, StartWarnings, Time};
 
 use crate::haproxy::Worker;
@@ -112,14 +112,16 @@ impl Io for Wire<'_> {
         self.world.time(self.lb)
     }
 
-    async fn exchange(&mut self, commands: &[Command]) -> Result<Vec<Bytes>, SocketError> {
+    async fn exchange_with(&mut self, commands: &[Command], progress: Progress<'_>) -> Result<Vec<Bytes>, SocketError> {
         let current = self.replica().worker.as_ref().ok_or(SocketError::Refused)?.pid;
         if self.world.now < self.replica().hangs_until {
             return Err(SocketError::Silent);
         }
         let pid = *self.connected.get_or_insert(current);
         match self.send(pid, commands) {
-            Some(outcome) => outcome,
+            Some(outcome) => outcome.inspect(|replies| {
+                replies.iter().enumerate().for_each(|(index, reply)| progress(index, &reply[..reply.len() * 7 / 8]));
+            }),
             None => std::future::pending().await,
         }
     }

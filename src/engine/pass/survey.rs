@@ -7,13 +7,13 @@ use bytes::Bytes;
 
 use crate::engine::backend::managed::{Depth, ManagedBackend};
 use crate::engine::io::Io;
-use crate::haproxy::{self, Catalog, Command, Info, Level, Loads, SocketError};
+use crate::haproxy::{self, Catalog, Command, Info, Level, Loads, SocketError, StateParser};
 use crate::model::{Backend, BackendName, Server, Time};
 
 /// What one exchange has brought, before it is known whether the process is still the one that the catalog is of.
 pub struct Reading {
     pub info: Info,
-    states: Vec<Bytes>,
+    states: Vec<(StateParser, Bytes)>,
     stats: Vec<Bytes>,
 }
 
@@ -39,9 +39,16 @@ pub async fn read(io: &mut impl Io, catalog: &Catalog, backends: &[&ManagedBacke
     commands.extend(rows.iter().flat_map(|(name, ids)| catalog.stat_commands(name, ids.as_ref())));
     let metered = backends.iter().filter(|backend| backend.wants_traffic(io.now()));
     commands.extend(metered.filter_map(|it| Some(Command::ShowBackendStats(catalog.backends.get(&it.name)?.id))));
-    let mut replies = io.exchange(&commands).await?.into_iter();
+
+    let mut parsers: Vec<StateParser> = backends.iter().map(|backend| StateParser::expecting(backend.size)).collect();
+    let mut parse_ahead = |command: usize, start: &[u8]| {
+        if let Some(parser) = command.checked_sub(1).and_then(|index| parsers.get_mut(index)) {
+            parser.advance(start);
+        }
+    };
+    let mut replies = io.exchange_with(&commands, &mut parse_ahead).await?.into_iter();
     let info = checked_info(&replies.next().unwrap_or_default())?;
-    Ok(Reading { info, states: replies.by_ref().take(backends.len()).collect(), stats: replies.collect() })
+    Ok(Reading { info, states: parsers.into_iter().zip(&mut replies).collect(), stats: replies.collect() })
 }
 
 /// Reads what seldom changes in the life of a process.
@@ -78,7 +85,7 @@ impl Reading {
         names: &[BackendName],
     ) -> Result<Vec<Option<Backend>>, SocketError> {
         let mut states: Vec<Option<Vec<Server>>> =
-            self.states.into_iter().map(|reply| haproxy::parse_servers(&reply)).collect::<Result<_, _>>()?;
+            self.states.into_iter().map(|(parser, reply)| parser.finish(&reply)).collect::<Result<_, _>>()?;
         let mut loads = Loads::default();
         let mut learn = |catalog: &mut Catalog, replies: Vec<Bytes>| {
             for reply in replies {

@@ -79,8 +79,12 @@ fn most_at_once(departures: impl Iterator<Item = Departure>) -> usize {
         departures.map(|it| (it.worked_since.min(it.at), it.at)).unzip();
     starts.sort_unstable();
     ends.sort_unstable();
-    let working_at = |(ended, end): (usize, &Time)| starts.partition_point(|start| start <= end).saturating_sub(ended);
-    ends.iter().enumerate().map(working_at).max().unwrap_or(0)
+    let (mut started, mut most) = (0, 0);
+    for (ended, end) in ends.iter().enumerate() {
+        started += starts.iter().skip(started).take_while(|start| *start <= end).count();
+        most = most.max(started.saturating_sub(ended));
+    }
+    most
 }
 
 #[cfg(test)]

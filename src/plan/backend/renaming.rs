@@ -33,11 +33,12 @@ pub fn follow_renaming(state: &mut BackendState, listing: &Listing, members: &mu
 fn new_name<'a>(member: &Member<'a>, rollout: &RolloutState, renamed: &[(Label, Label)]) -> Option<&'a Label> {
     let record = &member.record;
     let endpoint = member.endpoint.filter(|endpoint| endpoint.state == EndpointState::Ready)?;
+    let name = endpoint.version.as_ref().filter(|_| endpoint.version != record.version)?;
     let in_place = member.life().is_serving() && record.listed.is_ready() && record.endpoint == endpoint.name;
     let is_unknown = |name: &&Label| {
         let on_trial = rollout.trial.iter().map(|trial| &trial.new);
         let mut known = on_trial.chain(&rollout.superseded).chain(&rollout.rolled_back).chain([&rollout.live]);
         !known.any(|known| known == *name) && present_name(renamed, name) == *name
     };
-    endpoint.version.as_ref().filter(|_| in_place && record.is_of(&rollout.live)).filter(is_unknown)
+    Some(name).filter(|_| in_place && record.is_of(&rollout.live)).filter(is_unknown)
 }
