@@ -89,12 +89,12 @@ fn a_client_that_hangs_up_behind_a_pipelined_request_frees_its_place(version: Ve
     let lab = Plan::slots(version).before_the_agent();
     let _agent = serve_after("ulimit -n 256", &lab, &apps);
     let twice = request("/v1/wait?drained=app1").repeat(2);
-    let short_poll = || lab.agent.get("/v1/wait?drained=app1&timeout=500ms").status;
-    let mut polls = Vec::new();
+    // A poll that has no place gets 408 too, if its time is over before its one look.
+    let short_poll = || lab.agent.get("/v1/wait?drained=app1&timeout=4s").status;
+    let mut polls: Vec<TcpStream> = (0..80).map(|_| send(lab.agent.address(), &twice)).collect();
     until("every place is taken", || {
-        polls.extend((0..80).map(|_| send(lab.agent.address(), &twice)));
-        // Or the short poll, which frees its place again, could get ahead of them every time.
-        lab.agent.get("/healthz");
+        // The short poll may have had one of the places.
+        polls.push(send(lab.agent.address(), &twice));
         short_poll() == 503
     });
 
