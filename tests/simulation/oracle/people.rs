@@ -50,7 +50,7 @@ impl World {
         let is_as_added = is.kind == Kind::Added && is.state == State::Maint && is.check == Some(false);
         let reads_as_agents = has_signature(&is) || (is.weight == 0 && is_written_so) || is_as_added;
         let passes_for_agents = reads_as_agents && (witness.lacks_state || witness.has_unread_process);
-        let passes_for_reload = witness.has_unread_process && is.state == State::Maint && !agent_had_it_in;
+        let passes_for_reload = witness.has_unread_process && is.state != State::Ready && !agent_had_it_in;
         let may_not_show = passes_for_reload || seen.in_mid_step || seen.touched || passes_for_agents;
         seen.taken_out = (!is.in_service() && !may_not_show).then_some(false);
         seen.touched = !(seen.can_be_set_back && is.in_service());
@@ -68,6 +68,9 @@ impl World {
         seen.was_in_unproven |= is.in_service() && seen.in_mid_step && !seen.served;
         witness.files_kept = false;
         witness.files_current = false;
+        for replica in &mut self.replicas {
+            replica.witness.apps[app].yes_ends_with_listing |= is.in_service();
+        }
     }
 
     fn drains_by_weight(&self) -> bool {

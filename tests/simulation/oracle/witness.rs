@@ -96,7 +96,7 @@ pub struct Seen {
     pub has_signature: bool,
     /// `wait --drained` has said yes.
     pub promised: bool,
-    /// Two limits of G8: the yes was for an unknown address, or a replica with no drain for it has seen it listed anew.
+    /// Limits of G8: the yes was for an unknown address, or it has ended on another replica.
     pub yes_ends_with_listing: bool,
     /// This agent has been about to say yes, whatever became of that.
     pub was_asked_for: bool,
