@@ -144,7 +144,7 @@ impl World {
             // A limit of G6: the files follow a person's change only once the agent has seen it.
             seen.touched |= std::mem::take(&mut seen.is_set_back_unseen) || (was_slow && seen.was_set_by_hand);
             seen.needs_new_proof = false;
-            seen.was_in_unproven |= is(Server::in_service) && seen.present && !seen.served;
+            seen.was_in_unproven |= is(Server::in_service) && (seen.present || was(|_| true)) && !seen.served;
             let put_back = declared && !(self.setup.kept_files && seen.present);
             seen.promised &= !put_back;
             if self.setup.way == Way::DnsTemplate && new.is_none() {
