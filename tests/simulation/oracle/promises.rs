@@ -154,7 +154,9 @@ impl World {
             seen.used_at = seen.use_counted_at;
             seen.taken_out =
                 seen.taken_out.filter(|looked| *looked && (current || !self.setup.kept_files) && !put_back);
-            seen.put_back = is(Server::in_service) && seen.out_since.is_some();
+            // A limit of G6.
+            let was_lost = !declared && old.is_some() && !was(|_| true);
+            seen.put_back = is(Server::in_service) && (seen.out_since.is_some() || was_lost);
             seen.was_put_back |= seen.put_back;
             seen.put_out = (seen.put_out || was(Server::in_service)) && !is(Server::in_service);
             seen.out_since = seen.out_since.or(is(|server| !server.in_service()).then_some(self.now));
