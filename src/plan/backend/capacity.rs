@@ -55,8 +55,8 @@ pub fn demand(
         let is_needed = member.record.has_role || !facts.policy.checks_roles();
         ready += usize::from(listed.is_ready() && is_needed && is_of_version(&member.record.version));
         departed.extend(listed.departure().map(|departure| (departure, listed.cause())));
-        if let (Life::Serving { since }, Intent::Serve, true) = (member.life(), member.intent, member.live && is_needed)
-        {
+        let stays = member.intent == Intent::Serve && member.live && is_needed && member.seems_alive();
+        if let (Life::Serving { since }, true) = (member.life(), stays) {
             longest_serving = longest_serving.min(since.max(member.record.in_service_since));
         }
     }
