@@ -167,7 +167,9 @@ impl World {
         let was_never_proven = seen.was_in_unproven && !was.up && !was.in_service() && self.setup.has_source();
         let is_relisted = seen.down_since.is_some() && seen.ready_since > seen.down_since;
         let has_joined_anew = !was.up && (is_relisted || seen.is_joining_anew);
-        if dead || has_joined_anew || was_never_proven || !seen.served || seen.touched || !alive {
+        let is_owed_no_drain = dead || has_joined_anew || was_never_proven || !seen.served;
+        self.replicas[lb].witness.apps[app].left_without_drain = is_owed_no_drain;
+        if is_owed_no_drain || seen.touched || !alive {
             return;
         }
         let sticky = self.setup.stickiness != Stickiness::None;
@@ -186,8 +188,15 @@ impl World {
             let there = self.witness(peer).apps[app];
             gave_up || (peer != lb && (there.put_back || (there.had_late_request && (is_open || dropped))))
         });
-        let in_use = was.connections() > 0 || (sticky && self.has_session(app) && !forfeited);
+        // A limit of G2: nor does a replica keep up its own sessions on a server that it has retired with no drain.
+        let has_session = (0..self.replicas.len()).any(|at| {
+            let there = self.witness(at).apps[app];
+            let is_dropped = there.left_without_drain && !self.any_server(at, app, |it| it.state != State::Maint);
+            !is_dropped && there.used_at.is_some_and(|at| self.now - at < SESSION_IDLE)
+        });
+        let in_use = was.connections() > 0 || (sticky && has_session && !forfeited);
 
+        let witness = self.witness(lb);
         let unplaced = (0..APPS).any(|other| witness.is_ready(other) && !self.any_server(lb, other, |_| true));
         let excepted = seen.forced != InForce::No || (matches!(self.setup.way, Way::Slots(_)) && unplaced);
         let below_floor = if self.knows_live_version(lb) {

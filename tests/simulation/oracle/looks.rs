@@ -169,8 +169,19 @@ impl World {
             seen.staying_since = since(state == Some(Ready) && (seen.proven || seen.served), seen.staying_since);
             seen.is_on_record &= entry.is_some() || server(app).is_some();
         }
-        for replica in &mut self.replicas {
-            relisted.iter().for_each(|app| replica.witness.apps[*app].yes_ends_with_listing = true);
+        for app in relisted {
+            self.end_yes_with_listing(lb, app);
+        }
+    }
+
+    /// A limit of G8: a replica that has not heard of a drain ends the yes, also for those that had the listing first.
+    fn end_yes_with_listing(&mut self, lb: Lb, app: App) {
+        let has_ended = !self.witness(lb).apps[app].promised;
+        for witness in self.replicas.iter_mut().map(|replica| &mut replica.witness) {
+            let is_ready = witness.answers.last().and_then(|answer| answer[app]).is_some_and(|it| it.state == Ready);
+            let seen = &mut witness.apps[app];
+            seen.yes_ends_with_listing = true;
+            seen.promised &= !(has_ended && is_ready);
         }
     }
 

@@ -121,7 +121,7 @@ impl World {
                 && !seen.is_down_in_files
                 && !seen.touched
                 && (self.declared[app] || self.setup.places_servers());
-            let has_timed_out = !was(Server::in_service) && self.has_timed_out(lb, app);
+            let has_timed_out = (!was(Server::in_service) || seen.put_back) && self.has_timed_out(lb, app);
             let owed = was(Server::is_reachable) && seen.served && self.has_regulars(app) && !has_timed_out;
             could_serve |=
                 sound && was(Server::takes_newcomers) && self.apps[app].healthy && seen.forced == InForce::No;
@@ -158,6 +158,7 @@ impl World {
             let was_lost = !declared && old.is_some() && !was(|_| true);
             seen.put_back = is(Server::in_service) && (seen.out_since.is_some() || was_lost);
             seen.was_put_back |= seen.put_back;
+            seen.was_in_unproven |= is(Server::in_service) && was_lost;
             seen.put_out = (seen.put_out || was(Server::in_service)) && !is(Server::in_service);
             seen.out_since = seen.out_since.or(is(|server| !server.in_service()).then_some(self.now));
             seen.proven |= is(Server::takes_newcomers);

@@ -89,6 +89,8 @@ pub struct Seen {
     pub put_out: bool,
     /// A reload has put it in service before the agent ever did, and the agent has to prove it all the same.
     pub was_in_unproven: bool,
+    /// It was dead or unproven when it was last retired, and so got no drain.
+    pub left_without_drain: bool,
     /// A person has taken it out, and whether the agent has had a look since.
     pub taken_out: Option<bool>,
     pub has_maint_by_hand: bool,
