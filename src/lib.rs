@@ -10,6 +10,7 @@ mod daemon;
 mod engine;
 mod haproxy;
 mod journal;
+mod lock;
 mod log_queue;
 mod memory;
 mod model;

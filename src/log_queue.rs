@@ -8,6 +8,8 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
+use crate::lock::lock;
+
 /// This holds the lines of a change to 10,000 servers, which come faster than any reader takes them.
 const MOST_BYTES: usize = 4 << 20;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
@@ -72,7 +74,7 @@ impl LogQueue {
 }
 
 fn backlog() -> MutexGuard<'static, Backlog> {
-    BACKLOG.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&BACKLOG)
 }
 
 fn next_line() -> Vec<u8> {

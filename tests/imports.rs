@@ -9,7 +9,7 @@ use syn::{ItemMod, ItemUse, UseTree, Visibility};
 
 /// Lowest first. A module may import from those in earlier rows.
 const LAYERS: &[&[&str]] = &[
-    &["model"],
+    &["lock", "model"],
     &["clock", "log_queue", "memory", "plain_file", "syntax"],
     &["haproxy", "plan", "source"],
     &["config"],

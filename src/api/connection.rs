@@ -21,9 +21,8 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
 
-use super::access::tls::Identity;
+use super::access::tls::{Identity, TlsAcceptor};
 use super::caller::Caller;
 use super::clients::Client;
 use crate::config::AgentTls;

@@ -27,7 +27,7 @@ mod verdict;
 mod wait;
 pub mod why;
 
-pub use access::tls::{plain_client, read_authorities, tls_client};
+pub use access::tls::{handshake_cure, plain_client, probe_client, read_authorities, tls_client};
 pub use access::token::{LONGEST as LONGEST_TOKEN, Token};
 pub use access::try_files as try_access_files;
 pub use control::{OrderBody, OrderRequest};

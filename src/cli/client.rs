@@ -11,7 +11,9 @@ use tokio::time::{Instant, sleep};
 use url::Url;
 
 use super::output::Failure;
-use crate::api::{CONTROL_SOCKET, Reply, ReplyError, Token, plain_client, read_authorities, tls_client};
+use crate::api::{
+    CONTROL_SOCKET, Reply, ReplyError, Token, handshake_cure, plain_client, read_authorities, tls_client,
+};
 use crate::config::{Config, DEFAULT_PATH, default_state_dir};
 use crate::model::{find_cause, root_cause};
 
@@ -51,8 +53,10 @@ impl Local {
         let parsed = Url::parse(&if url.contains("://") { url.into() } else { format!("http://{url}") });
         let url = parsed.ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| Failure::Usage("--agent takes a URL such as http://lb1:9180".into()))?;
-        let builder =
-            if url.scheme() == "https" { tls_client(self.trusted(config)?.as_deref()) } else { plain_client() };
+        let builder = match url.scheme() {
+            "https" => tls_client(self.trusted(config)?.as_deref()).map_err(Failure::Usage)?,
+            _ => plain_client(),
+        };
         Agent::new(builder, url.as_str().trim_end_matches('/').into(), url.origin().ascii_serialization())
     }
 
@@ -118,15 +122,10 @@ impl Agent {
 
     async fn send(&self, request: RequestBuilder) -> Result<Reply, Trouble> {
         let unreachable = |error: reqwest::Error| {
-            let kind = find_cause(&error).map(io::Error::kind);
-            let cure = match (kind, find_cause(&error)) {
-                (_, Some(rustls::Error::InvalidCertificate(_))) => {
-                    "use a name that its certificate has, and give --ca-file"
-                }
-                (_, Some(_)) => "check that its config has a `tls.cert_file`",
-                (Some(io::ErrorKind::PermissionDenied), _) => "run this command as the agent's user or as root",
+            let cure = handshake_cure(&error).unwrap_or(match find_cause(&error).map(io::Error::kind) {
+                Some(io::ErrorKind::PermissionDenied) => "run this command as the agent's user or as root",
                 _ => "is `drainward run` running?",
-            };
+            });
             let cause = root_cause(&error.without_url());
             Trouble::Passing(format!("cannot reach the agent at {}: {cause}; {cure}", self.name))
         };

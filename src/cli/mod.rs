@@ -25,6 +25,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use futures_util::FutureExt;
 
 use self::output::{Failure, note};
 use crate::api::OrderBody;
@@ -98,7 +99,8 @@ pub fn main() -> ExitCode {
     let Cli { config, command } = Cli::parse();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(|error| Failure::Failed(format!("cannot start: {error}"))).and_then(|runtime| {
-        let outcome = runtime.block_on(execute(command, config.as_deref()));
+        // Boxed, so that the compiler does not make a copy of every command for each way in which tokio may poll it.
+        let outcome = runtime.block_on(execute(command, config.as_deref()).boxed_local());
         // A name lookup that hangs must not keep the process alive.
         runtime.shutdown_background();
         outcome

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use super::SocketError;
 use super::error::PATIENCE;
+use crate::lock::lock;
 use crate::model::printable;
 
 /// HAProxy's container may come back at another address, so its name is looked up again this often.
@@ -31,8 +32,7 @@ pub(super) async fn addresses_of(address: &str) -> Result<Vec<SocketAddr>, Socke
         let address = address.to_owned();
         Name::follow(move || look_up(address.clone()))
     };
-    let name =
-        NAMES.lock().unwrap_or_else(PoisonError::into_inner).entry(address.into()).or_insert_with(follow).clone();
+    let name = lock(&NAMES).entry(address.into()).or_insert_with(follow).clone();
     name.addresses().await
 }
 

@@ -52,21 +52,22 @@ pub struct StateParser {
     /// How many bytes of the reply have been parsed, and how many have been searched for the end of a line.
     parsed: usize,
     searched: usize,
+    /// A line was bad. Only the whole reply can tell what is wrong, so nothing more is parsed ahead.
+    has_given_up: bool,
 }
 
 impl StateParser {
     pub fn expecting(servers: usize) -> Self {
-        Self { table: None, servers: Vec::with_capacity(servers), parsed: 0, searched: 0 }
+        Self { table: None, servers: Vec::with_capacity(servers), parsed: 0, searched: 0, has_given_up: false }
     }
 
     /// `start` is as much of the reply as has come.
     pub fn advance(&mut self, start: &[u8]) {
-        let Some(fresh) = start.get(self.searched..) else { return };
+        let Some(fresh) = start.get(self.searched..).filter(|_| !self.has_given_up) else { return };
         let lines = memchr::memrchr(b'\n', fresh).and_then(|end| start.get(..=self.searched + end));
         self.searched = start.len();
         if lines.is_some_and(|lines| self.parse(lines).is_err()) {
-            // Only the whole reply can tell what is wrong.
-            *self = Self { searched: usize::MAX, ..Self::expecting(0) };
+            *self = Self { has_given_up: true, ..Self::expecting(0) };
         }
     }
 

@@ -1,7 +1,7 @@
 //! Decides whose order a request on the listener is, before its body is read.
 
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::http::{HeaderMap, StatusCode, header};
@@ -12,6 +12,7 @@ use super::token::Token;
 use crate::api::error::error;
 use crate::clock::now;
 use crate::config::{Access, Config};
+use crate::lock::lock;
 use crate::model::Time;
 
 const READ_PATIENCE: Duration = Duration::from_secs(5);
@@ -114,8 +115,4 @@ async fn owner_of(offered: &str, config: Arc<Config>) -> Option<Access> {
         config.access.iter().filter(is_owner).min_by_key(|access| &access.name).cloned()
     });
     tokio::time::timeout(READ_PATIENCE, reading).await.ok()?.ok()?
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

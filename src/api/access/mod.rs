@@ -2,6 +2,7 @@
 
 mod attempts;
 pub mod gate;
+#[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 pub mod tls;
 pub mod token;
 
@@ -18,6 +19,6 @@ pub fn try_files(config: &Config) -> Result<(), String> {
         }
         known.push((place, token));
     }
-    tls::read_identity(&config.tls)?.as_deref().map(tls::acceptor).transpose()?;
+    tls::try_identity(&config.tls)?;
     config.tls.ca_file.as_deref().map(tls::read_authorities).transpose().map(drop)
 }

@@ -9,10 +9,10 @@ use rustls::ServerConfig;
 use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::sync::Mutex;
-use tokio_rustls::TlsAcceptor;
+pub use tokio_rustls::TlsAcceptor;
 
 use crate::config::AgentTls;
-use crate::model::printable;
+use crate::model::{find_cause, printable};
 use crate::plain_file;
 
 /// A client that goes only where it is told, and needs no CA certificates on the machine.
@@ -21,12 +21,25 @@ pub fn plain_client() -> ClientBuilder {
 }
 
 /// The same for HTTPS. It trusts the certificates in this PEM text, or else the system's.
-pub fn tls_client(authorities: Option<&str>) -> ClientBuilder {
+pub fn tls_client(authorities: Option<&str>) -> Result<ClientBuilder, String> {
     let builder = Client::builder().no_proxy().redirect(Policy::none());
-    match authorities {
+    Ok(match authorities {
         Some(pem) => builder.tls_certs_only(Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default()),
         None => builder,
-    }
+    })
+}
+
+/// A probe asks only whether a server answers. Whether to trust its certificate is for HAProxy's config to say.
+pub fn probe_client() -> ClientBuilder {
+    plain_client().tls_danger_accept_invalid_certs(true)
+}
+
+/// What to do about a request to an agent that has failed, if TLS is the cause.
+pub fn handshake_cure(error: &reqwest::Error) -> Option<&'static str> {
+    Some(match find_cause(error)? {
+        rustls::Error::InvalidCertificate(_) => "use a name that its certificate has, and give --ca-file",
+        _ => "check that its config has a `tls.cert_file`",
+    })
 }
 
 /// It blocks.
@@ -38,8 +51,13 @@ pub fn read_authorities(path: &Path) -> Result<String, String> {
     }
 }
 
-/// The listener's certificates and key, if it has any. It blocks.
-pub fn read_identity(tls: &AgentTls) -> Result<Option<String>, String> {
+/// Fails if the listener's certificate files cannot be used. It blocks.
+pub fn try_identity(tls: &AgentTls) -> Result<(), String> {
+    read_identity(tls)?.as_deref().map(acceptor).transpose().map(drop)
+}
+
+/// The listener's certificates and key, if it has any.
+fn read_identity(tls: &AgentTls) -> Result<Option<String>, String> {
     let texts = tls.cert_file.iter().chain(&tls.key_file).map(|path| read_pem(path)).collect::<Result<Vec<_>, _>>()?;
     Ok((!texts.is_empty()).then(|| texts.join("\n")))
 }
@@ -54,7 +72,7 @@ fn read_pem(path: &Path) -> Result<String, String> {
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
-pub fn acceptor(identity: &str) -> Result<TlsAcceptor, String> {
+fn acceptor(identity: &str) -> Result<TlsAcceptor, String> {
     let refuse = |why: &str| {
         format!("cannot use `tls.cert_file` and `tls.key_file`: {why}; give a PEM certificate and its unencrypted key")
     };

@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use aws_lc_rs::constant_time::verify_slices_are_equal;
-use aws_lc_rs::digest::{SHA256, digest};
+use hmac_sha256::Hash;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::model::printable;
@@ -38,10 +37,9 @@ impl Token {
         }
     }
 
-    /// Their digests are compared, so that the time tells nothing of the length either.
+    /// Their digests are compared in constant time, so that the time tells nothing of the length either.
     pub fn is(&self, other: &Self) -> bool {
-        let [own, other] = [self, other].map(|token| digest(&SHA256, token.expose().as_bytes()));
-        verify_slices_are_equal(own.as_ref(), other.as_ref()).is_ok()
+        Hash::verify(self.expose(), &Hash::hash(other.expose().as_bytes()))
     }
 
     pub fn expose(&self) -> &str {

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 
 use crate::api::access::tls::{plain_client, tls_client};
 use crate::api::access::token::Token;
+use crate::lock::lock;
 use crate::model::{Label, root_cause};
 
 #[derive(Clone, PartialEq)]
@@ -83,15 +84,11 @@ impl Link {
 
 impl Way {
     fn client(&self) -> Result<Client, String> {
-        let mut builder = if self.is_encrypted { tls_client(self.trusted.as_deref()) } else { plain_client() };
+        let mut builder = if self.is_encrypted { tls_client(self.trusted.as_deref())? } else { plain_client() };
         if let Some(((host, _), address)) = self.authority.rsplit_once(':').zip(self.address) {
             builder = builder.resolve(host, address);
         }
         let builder = builder.pool_idle_timeout(Duration::from_secs(5)).pool_max_idle_per_host(1);
         builder.build().map_err(|error| root_cause(&error))
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,9 +1,9 @@
 //! An agent takes orders from a peer's answer, so it is the answer that has to be proven. The asker sends a random
 //! challenge, and the peer signs that and its answer with HMAC-SHA-256. The token itself never crosses the network.
 
-use aws_lc_rs::{constant_time, hmac, rand};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use hmac_sha256::HMAC;
 
 use crate::api::access::token::Token;
 
@@ -17,11 +17,11 @@ pub struct Challenge([u8; 32]);
 impl Challenge {
     pub fn random() -> Option<Self> {
         let mut bytes = [0; 32];
-        rand::fill(&mut bytes).ok().map(|()| Self(bytes))
+        getrandom::fill(&mut bytes).ok().map(|()| Self(bytes))
     }
 
     pub fn from_header(value: &[u8]) -> Option<Self> {
-        BASE64_STANDARD.decode(value).ok()?.try_into().ok().map(Self)
+        decode(value).map(Self)
     }
 
     pub fn header(self) -> String {
@@ -29,20 +29,35 @@ impl Challenge {
     }
 
     pub fn proof(self, token: &Token, answer: &[u8]) -> String {
-        let mut signer = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, token.expose().as_bytes()));
-        signer.update(&self.0);
-        signer.update(answer);
-        BASE64_STANDARD.encode(signer.sign())
+        BASE64_STANDARD.encode(self.signer(token, answer).finalize())
     }
 
     pub fn is_met_by(self, proof: &[u8], token: &Token, answer: &[u8]) -> bool {
-        constant_time::verify_slices_are_equal(self.proof(token, answer).as_bytes(), proof).is_ok()
+        decode(proof).is_some_and(|proof| self.signer(token, answer).finalize_verify(&proof))
     }
+
+    fn signer(self, token: &Token, answer: &[u8]) -> HMAC {
+        let mut signer = HMAC::new(token.expose());
+        signer.update(self.0);
+        signer.update(answer);
+        signer
+    }
+}
+
+fn decode(header: &[u8]) -> Option<[u8; 32]> {
+    BASE64_STANDARD.decode(header).ok()?.try_into().ok()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// The expected value comes from Python's `hmac`.
+    #[test]
+    fn a_proof_is_the_hmac_of_the_challenge_and_the_answer() {
+        let token = Token::parse(&[b'a'; 16], "here").unwrap();
+        assert_eq!(Challenge([7; 32]).proof(&token, b"answer"), "JPfcD4mQzA5+xt42oB+pEc6t22iul9hB15gTXvvTRps=");
+    }
 
     #[test]
     fn a_proof_is_for_one_token_one_challenge_and_one_answer() {

@@ -61,7 +61,7 @@ pub async fn passes(address: Address, probe: &Probe) -> bool {
     let attempt = async {
         let Probe::Http { path, tls, port } = probe else { return TcpStream::connect(address.socket()).await.is_ok() };
         let at = std::net::SocketAddr::new(address.ip(), port.unwrap_or(address.port()));
-        // The slash ends the io, so that no path can redirect the request.
+        // The slash ends the host, so that no path can redirect the request.
         let url = format!("{}://{at}/{}", if *tls { "https" } else { "http" }, path.strip_prefix('/').unwrap_or(path));
         let Some(client) = HTTP.as_ref() else { return false };
         client.get(url).send().await.is_ok_and(|reply| reply.status().is_success() || reply.status().is_redirection())
@@ -69,8 +69,5 @@ pub async fn passes(address: Address, probe: &Probe) -> bool {
     timeout(PATIENCE, attempt).await.unwrap_or(false)
 }
 
-/// A probe asks only whether a server answers. Whether to trust its certificate is for HAProxy's config to say.
-static HTTP: LazyLock<Option<reqwest::Client>> = LazyLock::new(|| {
-    let builder = crate::api::plain_client().tls_danger_accept_invalid_certs(true).pool_max_idle_per_host(0);
-    builder.build().ok()
-});
+static HTTP: LazyLock<Option<reqwest::Client>> =
+    LazyLock::new(|| crate::api::probe_client().pool_max_idle_per_host(0).build().ok());

@@ -35,6 +35,7 @@ pub async fn read(io: &mut impl Io, catalog: &Catalog, backends: &[&ManagedBacke
     }
     // A count of zero connections is final only if the server was already in `maint`, so the state is read first.
     let mut commands = vec![Command::ShowInfo];
+    let first_state = commands.len();
     commands.extend(backends.iter().map(|backend| Command::ShowServers(backend.name.clone())));
     commands.extend(rows.iter().flat_map(|(name, ids)| catalog.stat_commands(name, ids.as_ref())));
     let metered = backends.iter().filter(|backend| backend.wants_traffic(io.now()));
@@ -42,7 +43,7 @@ pub async fn read(io: &mut impl Io, catalog: &Catalog, backends: &[&ManagedBacke
 
     let mut parsers: Vec<StateParser> = backends.iter().map(|backend| StateParser::expecting(backend.size)).collect();
     let mut parse_ahead = |command: usize, start: &[u8]| {
-        if let Some(parser) = command.checked_sub(1).and_then(|index| parsers.get_mut(index)) {
+        if let Some(parser) = command.checked_sub(first_state).and_then(|index| parsers.get_mut(index)) {
             parser.advance(start);
         }
     };

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
+
+use crate::lock::lock;
 
 /// Two servers that fail in turn must not fill the log.
 const LOG_PAUSE: Duration = Duration::from_secs(60);
@@ -75,7 +77,7 @@ impl Failover {
     }
 
     fn may_log(&self, server: usize) -> bool {
-        let mut logged_at = self.logged_at.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut logged_at = lock(&self.logged_at);
         if logged_at.get(&server).is_some_and(|at| at.elapsed() < LOG_PAUSE) {
             return false;
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use tokio::sync::{Notify, broadcast, watch};
@@ -11,6 +11,7 @@ use super::error::SourceError;
 use super::file_watch::FileEvents;
 use super::placeholders::Placeholders;
 use super::standing::{Incident, Standings};
+use crate::lock::lock;
 use crate::model::{BackendName, Listing};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,11 +45,11 @@ impl Mailbox {
     }
 
     pub fn take(&self) -> BTreeMap<BackendName, News> {
-        std::mem::take(&mut self.unread.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.unread))
     }
 
     fn post(&self, backend: &BackendName, write: impl FnOnce(&mut News)) {
-        write(self.unread.lock().unwrap_or_else(PoisonError::into_inner).entry(backend.clone()).or_default());
+        write(lock(&self.unread).entry(backend.clone()).or_default());
         self.bell.notify_one();
     }
 }

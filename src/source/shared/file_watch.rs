@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::{fmt, fs, io};
 
 use notify::event::{AccessKind, AccessMode, ModifyKind, RenameMode};
@@ -14,6 +14,7 @@ use tokio::sync::watch;
 
 use super::error::SourceError;
 use super::offload::offload;
+use crate::lock::lock;
 
 /// The latest thing that happened to a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,10 +70,6 @@ struct Listeners {
 struct Directories {
     watcher: Option<RecommendedWatcher>,
     inodes: BTreeMap<PathBuf, (u64, u64)>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn dispatch(listeners: &Mutex<Listeners>, event: notify::Result<Event>) {

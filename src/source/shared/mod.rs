@@ -2,6 +2,7 @@
 
 pub mod body;
 mod burst;
+#[cfg(feature = "tls")]
 pub mod client;
 pub mod document;
 pub mod error;
@@ -9,6 +10,7 @@ pub mod failover;
 pub mod feed;
 pub mod file_watch;
 pub mod follow;
+#[cfg(any(feature = "consul", feature = "nomad"))]
 pub mod hashicorp;
 pub mod hosts;
 pub mod interval;

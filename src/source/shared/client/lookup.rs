@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use tokio::time::timeout;
+
+use crate::lock::lock;
 
 /// The C library waits 5 s for a silent nameserver before it asks the next, and a connection may take only 3 s. So a
 /// lookup that is slower than this gives way to the result of the one before.
@@ -31,11 +33,11 @@ impl Resolve for HostLookup {
 
 impl LastAddresses {
     async fn look_up(self, host: String) -> io::Result<Vec<SocketAddr>> {
-        let last = self.0.lock().unwrap_or_else(PoisonError::into_inner).get(&host).cloned();
+        let last = lock(&self.0).get(&host).cloned();
         // A task of its own keeps the result even if the connection has been given up by then.
         let lookup = tokio::spawn(async move {
             let found: Vec<SocketAddr> = tokio::net::lookup_host((host.as_str(), 0)).await?.collect();
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(host, found.clone());
+            lock(&self.0).insert(host, found.clone());
             Ok(found)
         });
         let Some(last) = last else { return lookup.await? };

@@ -9,12 +9,13 @@ mod yaml;
 mod yaml_copies;
 
 use std::net::Ipv6Addr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use serde::de::DeserializeSeed;
 
 use self::shape::Document;
 use super::limits::{MOST_BYTES, MOST_ENDPOINTS, too_large, too_many_endpoints};
+use crate::lock::lock;
 use crate::model::printable;
 use crate::source::Entry;
 use crate::syntax::{self, encoding_fault, in_plain_words, plain_lines};
@@ -103,7 +104,7 @@ fn toml(text: &str) -> Result<Vec<Entry>, String> {
     // Parsing TOML can take 500 times the size of the text, so the backends take turns with large documents.
     static TURN: Mutex<()> = Mutex::new(());
     let is_large = text.len() > 16 << 10;
-    let _turn = is_large.then(|| TURN.lock().unwrap_or_else(PoisonError::into_inner));
+    let _turn = is_large.then(|| lock(&TURN));
     let table = syntax::toml::parse(text, "write the list as JSON")?;
     let entries = Document::TYPED.deserialize(toml::Deserializer::from(table));
     entries.map_err(|error| syntax::toml::value_mistake(&error, text, in_plain_words))
