@@ -505,6 +505,6 @@ fn a_yes_outlasts_a_new_version_that_is_not_ready() {
 #[test]
 fn a_server_that_never_worked_does_not_make_a_deploy_a_scale_down() {
     let setup = Setup { running: 3, declared: 7, ..USUAL };
-    let first = [List(5, Ready), Wait(600), After(0, 1, Twist::Reloaded), Start(6), List(0, Terminating), Wait(300)];
+    let first = [List(5, Ready), Wait(600), After(0, 1, Fault::Reloaded), Start(6), List(0, Terminating), Wait(300)];
     holds(setup, &[&first[..], &[List(1, Terminating), List(2, Terminating), List(6, Ready)]].concat());
 }
