@@ -112,6 +112,12 @@ impl World {
             let seen = &mut self.replicas[lb].witness.apps[app];
             seen.promised &= !is_ready || seen.drained == InForce::Yes;
         }
+        for peer in 0..self.replicas.len() {
+            self.replicas[peer].witness.may_be_steered = true;
+            if !self.knows_live_version(peer) {
+                self.assign_roles(peer);
+            }
+        }
     }
 
     /// The saved state no longer tells what the agent goes by.
@@ -170,7 +176,9 @@ impl World {
             let standing = self.witness(lb).decisions.standing();
             let verdict = standing.and_then(|standing| standing.verdict.as_ref());
             // Two limits of G8: a person's verdict brings a server back with its version, and so does a lost state.
-            let may_return = verdict.is_some_and(|it| it.why.as_str().starts_with('`')) || self.witness(lb).had_amnesia;
+            let is_by_person = verdict.is_some_and(|it| it.why.as_str().starts_with('`'));
+            let may_be_by_person = standing.is_none() && self.witness(lb).may_be_steered;
+            let may_return = is_by_person || may_be_by_person || self.witness(lb).had_amnesia;
             let seen = &mut self.replicas[lb].witness.apps[app];
             if is_ready && role != Role::Out && seen.drained != InForce::Yes && may_return {
                 seen.promised = false;

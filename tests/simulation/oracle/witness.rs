@@ -154,6 +154,8 @@ pub struct Witness {
     /// HAProxy has none of the agent's servers, and the agent is yet to fill it.
     pub first_fill: bool,
     pub decisions: Decisions,
+    /// A person has run `promote` or `rollback` on some replica.
+    pub may_be_steered: bool,
     /// What the peers last said, if they have been asked.
     pub fleet: Option<Arc<Fleet>>,
     /// Since when a queue has stood still that the agent could have moved.
