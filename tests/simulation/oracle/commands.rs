@@ -2,6 +2,8 @@
 
 use std::net::SocketAddr;
 
+use drainward::internals::model::Phase;
+
 use super::Rule;
 use super::versions::Role;
 use super::witness::InForce;
@@ -173,6 +175,7 @@ impl World {
             return;
         }
         let sticky = self.setup.stickiness != Stickiness::None;
+        let was_heard_to_be_retired = self.phases_heard_of(lb, app).contains(&Phase::Retired);
         // A replica that has given up on the sessions has moved their clients, and one that has lost the server and its
         // state knows of none. One whose reload has put the server back gives it clients that its peers cannot know of yet.
         let forfeited = (0..self.replicas.len()).any(|peer| {
@@ -180,13 +183,16 @@ impl World {
                 self.replicas[peer].worker.is_some() && !self.any_server(peer, app, |it| it.state != State::Maint);
             let is_undeclared = !self.setup.places_servers() && !self.declared[app];
             let has_forgotten = peer != lb && self.witness(peer).had_amnesia;
-            let is_out_by_hand = peer != lb && self.witness(peer).apps[app].was_set_by_hand;
-            let has_moved_clients = self.has_timed_out(peer, app) || self.is_moved_back(peer, app) || is_out_by_hand;
+            let is_set_by_hand = peer != lb && self.witness(peer).apps[app].was_set_by_hand;
+            let has_moved_clients = self.has_timed_out(peer, app) || self.is_moved_back(peer, app) || is_set_by_hand;
             let gave_up = dropped && (has_moved_clients || is_undeclared || has_forgotten);
             let mut old_workers = self.replicas[peer].old_workers.iter();
             let is_open = old_workers.any(|old| old.at(address(app)).any(|it| it.connections() > 0));
             let there = self.witness(peer).apps[app];
-            gave_up || (peer != lb && (there.put_back || (there.had_late_request && (is_open || dropped))))
+            let is_back_by_hand = is_set_by_hand && there.touched && !dropped && was_heard_to_be_retired;
+            gave_up
+                || is_back_by_hand
+                || (peer != lb && (there.put_back || (there.had_late_request && (is_open || dropped))))
         });
         // A limit of G2: nor does a replica keep up its own sessions on a server that it has retired with no drain.
         let has_session = (0..self.replicas.len()).any(|at| {

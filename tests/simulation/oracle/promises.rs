@@ -55,12 +55,8 @@ impl World {
         if !self.witness(lb).first_fill || self.setup.stickiness == Stickiness::None || !self.knows_its_peers(lb) {
             return;
         }
-        let fleet = self.witness(lb).fleet.clone().unwrap_or_else(|| Fleet::alone().into());
-        let peers = fleet.on(&web(), self.time(lb));
         for app in 0..APPS {
-            let on_peers = peers.iter().filter_map(|peer| peer.backend).flat_map(|backend| &backend.servers);
-            let phases: Vec<Phase> =
-                on_peers.filter(|server| server.address.socket() == address(app)).map(|server| server.phase).collect();
+            let phases = self.phases_heard_of(lb, app);
             let is_kept_by_peer = phases.contains(&Phase::Draining) || phases.contains(&Phase::Held);
             let may_have_sessions = self.witness(lb).entry(app).is_some() || is_kept_by_peer;
             let seen = &mut self.replicas[lb].witness.apps[app];
@@ -68,6 +64,14 @@ impl World {
                 seen.promised = false;
             }
         }
+    }
+
+    /// The app's phase in each peer's latest answer.
+    pub(super) fn phases_heard_of(&self, lb: Lb, app: App) -> Vec<Phase> {
+        let fleet = self.witness(lb).fleet.clone().unwrap_or_else(|| Fleet::alone().into());
+        let peers = fleet.on(&web(), self.time(lb));
+        let on_peers = peers.iter().filter_map(|peer| peer.backend).flat_map(|backend| &backend.servers);
+        on_peers.filter(|server| server.address.socket() == address(app)).map(|server| server.phase).collect()
     }
 
     /// A limit of all guarantees: DNS puts an address in service unchecked. One of G7: its drain ends when DNS drops it.
