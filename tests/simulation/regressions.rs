@@ -508,3 +508,9 @@ fn a_server_that_never_worked_does_not_make_a_deploy_a_scale_down() {
     let first = [List(5, Ready), Wait(600), After(0, 1, Fault::Reloaded), Start(6), List(0, Terminating), Wait(300)];
     holds(setup, &[&first[..], &[List(1, Terminating), List(2, Terminating), List(6, Ready)]].concat());
 }
+
+#[test]
+fn a_slot_is_not_freed_once_a_person_has_put_its_server_back() {
+    let killed = [Wait(100), SourceEmpty(0), Wait(100), After(0, 1, Fault::Killed(1200, Intact)), Wait(1100)];
+    holds(USUAL, &[&killed[..], &[ByHand(0, 1, Hand::PutBack)]].concat());
+}

@@ -41,6 +41,10 @@ pub fn present(entry: &mut Entry, server: &Server, process: Process, facts: &Fac
         start_over(entry, now);
     }
     let record = &mut entry.record;
+    // A person has put it back before its slot was freed, and its clients must not be sent to a slot's empty address.
+    if record.place == Place::Freeing && server.setting.admin != Admin::Maint {
+        record.place = Place::Placed;
+    }
     record.is_from_dns = server.filled_by_dns;
     follow_address(record, server);
     follow_step(record, server.setting, is_first_look, now);
