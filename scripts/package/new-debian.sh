@@ -8,9 +8,9 @@ unpack_debian() {
   if [ ! -d "$work/base" ]; then
     # shellcheck disable=SC2016  # apt expands this field, not the shell
     mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | head -n 1)
-    debootstrap --variant=minbase \
-      --include=systemd,systemd-sysv,dbus,haproxy,curl,python3,procps,man-db,ansible-core,sudo,build-essential \
-      bookworm "$work/partial" "$mirror" >/dev/null
+    # debootstrap misses that Ansible needs python3-cffi-backend, and apt would then refuse to install anything.
+    local packages=systemd,systemd-sysv,dbus,haproxy,curl,python3,procps,man-db,build-essential,ansible-core
+    debootstrap --variant=minbase --include=$packages,python3-cffi-backend bookworm "$work/partial" "$mirror" >/dev/null
     mv "$work/partial" "$work/base"
   fi
   root=$(mktemp -d "$work/root.XXXXXX")
