@@ -514,3 +514,9 @@ fn a_slot_is_not_freed_once_a_person_has_put_its_server_back() {
     let killed = [Wait(100), SourceEmpty(0), Wait(100), After(0, 1, Fault::Killed(1200, Intact)), Wait(1100)];
     holds(USUAL, &[&killed[..], &[ByHand(0, 1, Hand::PutBack)]].concat());
 }
+
+#[test]
+fn a_server_that_comes_up_late_does_not_make_a_deploy_a_scale_down() {
+    let left = [List(4, Ready), Wait(300), Reload(0), List(0, Terminating), List(1, Terminating), List(2, Terminating)];
+    holds(Setup { running: 3, declared: 7, ..USUAL }, &[&left[..], &[Start(4)]].concat());
+}

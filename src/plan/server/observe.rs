@@ -293,7 +293,11 @@ fn update_proof(Entry { record, vitals }: &mut Entry, server: &Server, facts: &F
         marked_up: vitals.marked_up,
         check_will_resume: facts.policy.drain_checks == DrainChecks::Connect,
     };
+    let was_down = record.proof == Proof::Awaited;
     record.proof = record.proof.next(server, evidence);
+    if was_down && record.proof != Proof::Awaited && record.life.is_serving() {
+        record.in_service_since = facts.now;
+    }
     if facts.policy.checks_roles() && !server.in_maint() {
         if record.is_proven() && !record.has_role {
             record.in_service_since = facts.now;

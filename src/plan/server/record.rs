@@ -36,7 +36,7 @@ pub struct Record {
     pub step: Option<StepUnderWay>,
     pub proof: Proof,
     pub promise: Promise,
-    /// When it last entered service or took its role. Being held does not interrupt that.
+    /// When it last entered service, came UP there, or took its role. Being held does not interrupt that.
     pub in_service_since: Time,
     /// While it drains.
     pub quiet: Option<Box<Quiet>>,
