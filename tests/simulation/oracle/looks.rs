@@ -135,6 +135,8 @@ impl World {
             let state = entry.map(|entry| entry.state);
             let counted = seen.ready_since.is_some() && !seen.touched && seen.drained == InForce::No;
             let counted = counted && seen.role == Role::Live && knows_roles;
+            // A limit of G4: a damaged state may hold an earlier departure in place of this one.
+            let counted = counted && !(witness.lacks_state && seen.has_ever_left);
             seen.departure = match state {
                 Some(Ready | Unready) => None,
                 _ if seen.departure.is_some() => {
@@ -147,6 +149,7 @@ impl World {
                     serving_since: seen.serving_since.filter(|_| counted),
                 }),
             };
+            seen.has_ever_left |= seen.departure.is_some();
             let is_relisted = state == Some(Ready) && seen.ready_since.is_none();
             if is_relisted && seen.drained == InForce::No {
                 (seen.may_be_stopping, seen.has_heard_of_yes) = (false, false);
@@ -262,7 +265,7 @@ impl World {
         let works = works && !self.may_seem_withdrawn(lb, app);
         let is_live = seen.role == Role::Live;
         let is_leaving = !witness.is_ready(app) || seen.drained == InForce::Yes;
-        let may_be_leaving = is_leaving || seen.drained == InForce::Perhaps;
+        let may_be_leaving = is_leaving || seen.drained == InForce::Perhaps || seen.role == Role::Out;
         // G8 comes first: a server that never served here may have had a yes on another replica.
         let may_have_heard = !seen.served || seen.has_heard_of_yes || witness.had_amnesia;
         let works = works && !(may_be_leaving && may_have_heard && self.may_have_had_yes(app));

@@ -51,6 +51,7 @@ pub struct Seen {
     pub staying_since: Option<u64>,
     pub out_since: Option<u64>,
     pub departure: Option<Departure>,
+    pub has_ever_left: bool,
     pub role: Role,
     /// Its version has been rolled back automatically, as far as the saved state has last told.
     pub is_moved_back: bool,
