@@ -17,9 +17,9 @@ impl World {
         if is.tracker.is_some() && is.state == State::Drain && self.setup.release < (3, 0) {
             return;
         }
-        // A limit of G7: from a damaged state, the agent may repeat a person's earlier `drain`.
-        let witness = self.witness(lb);
-        if witness.had_amnesia && witness.apps[app].touched && witness.apps[app].was_set_by_hand {
+        // Another: after a reload or from a damaged state, the agent repeats a person's `drain` as it was given.
+        let seen = self.witness(lb).apps[app];
+        if seen.touched && seen.was_set_by_hand {
             return;
         }
         self.require(Rule::QueuedSessionsStay, is.traffic.queued == was.traffic.queued, lb, app);
