@@ -70,9 +70,11 @@ impl Browser {
 
     /// `\u{e004}` is Tab, and `\u{e007}` is Enter.
     pub fn press(&self, keys: &str) {
-        let strokes = keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|it| json!({ "type": it, "value": key })));
-        let keyboard = json!({ "type": "key", "id": "keyboard", "actions": strokes.collect::<Vec<_>>() });
-        self.command("actions", &json!({ "actions": [keyboard] }));
+        // The driver answers only when the page has handled all the keys, which on a busy machine can take too long.
+        for key in keys.chars() {
+            let strokes = ["keyDown", "keyUp"].map(|it| json!({ "type": it, "value": key }));
+            self.command("actions", &json!({ "actions": [{ "type": "key", "id": "keyboard", "actions": strokes }] }));
+        }
     }
 
     /// `scheme` is `light` or `dark`.
