@@ -66,6 +66,30 @@ fn with_zero_warning_haproxy_starts_and_reloads(version: Version) {
     assert!(site.haproxy.server("web", &apps[0]).unwrap().in_maint());
 }
 
+#[test]
+fn several_processes_are_named_and_the_advice_leads_to_a_safe_deploy() {
+    let Some(version) = Version::require(2, 2).filter(|version| !version.at_least(2, 5)) else { return };
+    let apps = ["a", "b"].map(App::start);
+    let front = free_address();
+    let listen = format!("listen web\nbind {front}\n{}", declared(&apps));
+    let mut site = Adoption::of(version, &format!("global\nnbproc 2\n{DEFAULTS}{listen}"));
+
+    site.patch().saying("haproxy.cfg:2").saying("replace `nbproc 2` with `nbthread 2`");
+
+    let again = site.propose_patch().succeeded().saying("replace `nbproc 2`");
+    assert!(!again.stderr.contains("has all that the agent needs"), "{again}");
+    site.write(&site.text().replace("nbproc 2", "nbthread 2"));
+    site.propose_patch().succeeded().saying("has all that the agent needs");
+    site.haproxy.start();
+    site.take_config();
+    site.findings().are(&[]);
+    site.agent.start();
+    site.agent.cli(&["drain", "a", "--wait"]).succeeded();
+    let load = Load::newcomers(front);
+    assert_eq!(load.next(10).apps(), ["b"]);
+    load.stop().assert_clean();
+}
+
 fn every_layout_gets_only_what_it_lacks(version: Version) {
     const ADMIN: &str = "global\nstats socket RUN/admin.sock mode 660 level admin\n";
     let api = WEB.replace("web", "api");

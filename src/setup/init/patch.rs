@@ -10,6 +10,7 @@ use super::request::{InitError, Request};
 use super::trial::{Program, Verdict};
 use crate::haproxy::cfg::{Context, HaproxyCfg, Line, Section};
 use crate::haproxy::{Socket, foreign_lines};
+use crate::setup::processes;
 use crate::setup::site::Site;
 use crate::setup::state_file::{LOAD, place_to_load};
 
@@ -47,8 +48,10 @@ pub fn patch(request: &Request) -> Result<Patch, InitError> {
         loads_more = true;
     }
     let mut diff: Vec<u8> = edits.iter().flat_map(Edit::unified).collect();
+    let by_hand = processes::edit_by_hand(&cfg);
     if diff.is_empty() {
-        return Ok(Patch { diff, notes: vec!["haproxy.cfg has all that the agent needs".into()] });
+        let note = by_hand.unwrap_or_else(|| "haproxy.cfg has all that the agent needs".into());
+        return Ok(Patch { diff, notes: vec![note] });
     }
 
     let mut notes = vec![try_out(program, &edits, &managed, &cfg, &site)?];
@@ -63,6 +66,7 @@ pub fn patch(request: &Request) -> Result<Patch, InitError> {
     if loads_more {
         notes.extend(stale_states(&state.path));
     }
+    notes.extend(by_hand);
     notes.push("apply it with `patch -d / -p0`, reload HAProxy, and then run `drainward init`".into());
     Ok(Patch { diff, notes })
 }

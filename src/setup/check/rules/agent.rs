@@ -9,6 +9,7 @@ use crate::model::Policy;
 use crate::setup::check::evidence::{Evidence, Unwritable};
 use crate::setup::check::finding::some_of;
 use crate::setup::check::{Finding, Level};
+use crate::setup::processes;
 
 pub fn judge(evidence: &Evidence) -> Vec<Finding> {
     let (config, live) = (&evidence.config, &evidence.live);
@@ -31,7 +32,7 @@ fn processes(evidence: &Evidence) -> Option<Finding> {
     let count = evidence.live.info.processes;
     (count > 1).then(|| {
         Finding::error("nbproc", format!("HAProxy runs {count} processes, and a command reaches only one of them"))
-            .fix(format!("replace `nbproc {count}` with `nbthread {count}`"))
+            .fix(processes::cure(count))
             .at(evidence.cfg.as_ref().ok().and_then(|cfg| cfg.global("nbproc").last()))
     })
 }
