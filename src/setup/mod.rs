@@ -3,6 +3,7 @@
 pub mod check;
 pub mod init;
 mod parked;
+mod place;
 mod processes;
 mod roles;
 mod sessions;

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::haproxy::cfg::Line;
 use crate::model::{BackendName, printable};
+use crate::setup::place::Place;
 
 const MOST_BACKENDS_SHOWN: usize = 12;
 const MOST_PLACES_SHOWN: usize = 8;
@@ -34,19 +35,6 @@ pub struct Finding {
     pub at: Option<Place>,
     /// All such lines. `at` is the first.
     pub places: Vec<Place>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
-pub struct Place {
-    pub file: String,
-    pub line: usize,
-    pub text: String,
-}
-
-impl std::fmt::Display for Place {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}:{}: {}", self.file, self.line, self.text)
-    }
 }
 
 impl Finding {
@@ -88,12 +76,7 @@ impl Finding {
     }
 
     pub fn at_each<'a>(self, lines: impl IntoIterator<Item = &'a Line>) -> Self {
-        let place = |line: &Line| Place {
-            file: printable(&line.file.to_string_lossy()),
-            line: line.number,
-            text: printable(&line.written_from(0).collect::<Vec<_>>().join(" ")),
-        };
-        let places: Vec<Place> = lines.into_iter().map(place).collect();
+        let places: Vec<Place> = lines.into_iter().map(Place::of).collect();
         Self { at: places.first().cloned(), places, ..self }
     }
 

@@ -33,7 +33,7 @@ fn processes(evidence: &Evidence) -> Option<Finding> {
     (count > 1).then(|| {
         Finding::error("nbproc", format!("HAProxy runs {count} processes, and a command reaches only one of them"))
             .fix(processes::cure(count))
-            .at(evidence.cfg.as_ref().ok().and_then(|cfg| cfg.global("nbproc").last()))
+            .at(evidence.cfg.as_ref().ok().and_then(processes::line))
     })
 }
 
