@@ -5,17 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use foldhash::fast::RandomState;
 
 use super::command::TableName;
+use super::traits::{KnownServers, ServerTraits, TraitsByName};
 use super::{Command, ServerOptions, ServerPath, StatRow, Version};
 use crate::model::{Address, Backend, BackendName, Counters, Destination, Label, Load, Server, ServerName};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct ServerTraits {
-    id: u32,
-    destination: Destination,
-    backup: bool,
-    tracks: Option<ServerPath>,
-    cookie: Option<Label>,
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct ProxyTraits {
@@ -27,7 +19,7 @@ pub struct ProxyTraits {
     pub has_maxconn: bool,
     /// The names that several of its servers have.
     shared_names: BTreeSet<ServerName>,
-    servers: HashMap<ServerName, ServerTraits, RandomState>,
+    servers: TraitsByName,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -205,15 +197,17 @@ impl Catalog {
         self.tables.iter().filter(ours).cloned().collect()
     }
 
+    pub fn servers_of(&self, backend: &BackendName) -> KnownServers<'_> {
+        KnownServers::of(self.backends.get(backend).map(|proxy| &proxy.servers))
+    }
+
     /// Gives a backend's servers their traits. Returns the ids of those whose rows have yet to be learnt.
     pub fn add_traits(&self, backend: &BackendName, servers: &mut [Server]) -> BTreeSet<u32> {
-        let known = self.backends.get(backend).map(|proxy| &proxy.servers);
+        let mut known = self.servers_of(backend);
         let mut unknown = BTreeSet::new();
         for server in servers {
-            let traits = known.and_then(|known| known.get_key_value(&server.name));
-            if let Some((name, traits)) = traits {
-                // All that is kept of a server then shares one copy of its name.
-                server.name.clone_from(name);
+            let traits = known.find(server.name.as_str());
+            if let Some((_, traits)) = traits {
                 server.backup = traits.backup;
                 server.cookie = traits.cookie.clone();
                 server.tracks = traits.tracks.clone().map(|tracked| (tracked.backend, tracked.server));
@@ -234,7 +228,7 @@ impl Catalog {
         version: &Version,
     ) -> Backend {
         if let Some(proxy) = self.backends.get_mut(name).filter(|proxy| proxy.servers.len() > servers.len()) {
-            let present = servers.iter().filter_map(|server| proxy.servers.remove_entry(&server.name));
+            let present = servers.iter().filter_map(|server| proxy.servers.swap_remove_entry(&server.name));
             proxy.servers = present.collect();
         }
         let deleted = |it: &ServerPath| it.backend == *name && !servers.iter().any(|server| server.name == it.server);

@@ -20,6 +20,7 @@ mod state;
 mod steps;
 mod streams;
 mod table;
+mod traits;
 mod workers;
 
 pub use catalog::{Catalog, Loads};

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use super::ParseError;
 use super::command::message;
 use super::table::{Rows, count, text, value};
+use super::traits::KnownServers;
 use crate::model::{Address, Admin, AdminSetting, Check, Health, Origin, Server, ServerName};
 
 pub(super) const FORCED_MAINT: u64 = 0x01;
@@ -41,11 +42,14 @@ const REQUIRED: usize = 12;
 
 /// One backend's servers, still without what only `show stat` tells; or nothing if HAProxy has no such backend.
 pub fn parse_servers(reply: &[u8]) -> Result<Option<Vec<Server>>, ParseError> {
-    StateParser::expecting(reply.len() / USUAL_ROW_LENGTH).finish(reply)
+    let servers = Vec::with_capacity(reply.len() / USUAL_ROW_LENGTH);
+    StateParser { servers, ..StateParser::default() }.finish(reply)
 }
 
 /// HAProxy takes longer to write a large backend than this takes to parse it, so it can begin on the first lines.
-pub struct StateParser {
+#[derive(Default)]
+pub struct StateParser<'a> {
+    known: KnownServers<'a>,
     /// Present once the header has been parsed.
     table: Option<Rows<'static, { COLUMNS.len() }>>,
     servers: Vec<Server>,
@@ -56,9 +60,9 @@ pub struct StateParser {
     has_given_up: bool,
 }
 
-impl StateParser {
-    pub fn expecting(servers: usize) -> Self {
-        Self { table: None, servers: Vec::with_capacity(servers), parsed: 0, searched: 0, has_given_up: false }
+impl<'a> StateParser<'a> {
+    pub fn expecting(known: KnownServers<'a>) -> Self {
+        Self { known, servers: Vec::with_capacity(known.count()), ..Self::default() }
     }
 
     /// `start` is as much of the reply as has come.
@@ -67,7 +71,7 @@ impl StateParser {
         let lines = memchr::memrchr(b'\n', fresh).and_then(|end| start.get(..=self.searched + end));
         self.searched = start.len();
         if lines.is_some_and(|lines| self.parse(lines).is_err()) {
-            *self = Self { has_given_up: true, ..Self::expecting(0) };
+            *self = Self { has_given_up: true, ..Self::default() };
         }
     }
 
@@ -89,19 +93,23 @@ impl StateParser {
         };
         self.table.get_or_insert_with(|| rows.continued_by(""));
         for row in rows {
-            self.servers.push(server(row?)?);
+            self.servers.push(server(row?, &mut self.known)?);
         }
         self.parsed = start.len();
         Ok(())
     }
 }
 
-fn server(row: [&str; COLUMNS.len()]) -> Result<Server, ParseError> {
+fn server(row: [&str; COLUMNS.len()], known: &mut KnownServers<'_>) -> Result<Server, ParseError> {
     let [id, name, ip, health, admin, weight, configured_weight, last_check, check, agent_check, rest @ ..] = row;
     let [host, port, tls, age, srv_record] = rest;
     let ip: Option<IpAddr> = ip.parse().ok();
     let last_check = count(last_check)?;
-    let name: ServerName = value(name, "a server's name")?;
+    // All that is kept of a server shares one copy of its name.
+    let name: ServerName = match known.find(name) {
+        Some((known, _)) => known.clone(),
+        None => value(name, "a server's name")?,
+    };
     let admin = count(admin)?;
     let state = |maint: u64, drain: u64| match (admin & maint, admin & drain) {
         (0, 0) => Admin::Ready,

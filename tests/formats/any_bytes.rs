@@ -33,7 +33,7 @@ pub fn socket(bytes: &[u8]) {
     for reply in replies.iter().map(|reply| &**reply).chain([bytes]) {
         assert_plain(haproxy::parse_info(reply).err());
         assert_plain(haproxy::parse_servers(reply).err());
-        let mut ahead = haproxy::StateParser::expecting(0);
+        let mut ahead = haproxy::StateParser::default();
         (0..reply.len()).step_by(1 + reply.len() % 400).for_each(|length| ahead.advance(&reply[..length]));
         assert_eq!(ahead.finish(reply), haproxy::parse_servers(reply));
         assert_plain(haproxy::parse_stat(reply).err());

@@ -7,13 +7,13 @@ use bytes::Bytes;
 
 use crate::engine::backend::managed::{Depth, ManagedBackend};
 use crate::engine::io::Io;
-use crate::haproxy::{self, Catalog, Command, Info, Level, Loads, SocketError, StateParser};
+use crate::haproxy::{self, Catalog, Command, Info, Level, Loads, ParseError, SocketError, StateParser};
 use crate::model::{Backend, BackendName, Server, Time};
 
 /// What one exchange has brought, before it is known whether the process is still the one that the catalog is of.
 pub struct Reading {
     pub info: Info,
-    states: Vec<(StateParser, Bytes)>,
+    states: Result<Vec<Option<Vec<Server>>>, ParseError>,
     stats: Vec<Bytes>,
 }
 
@@ -41,7 +41,8 @@ pub async fn read(io: &mut impl Io, catalog: &Catalog, backends: &[&ManagedBacke
     let metered = backends.iter().filter(|backend| backend.wants_traffic(io.now()));
     commands.extend(metered.filter_map(|it| Some(Command::ShowBackendStats(catalog.backends.get(&it.name)?.id))));
 
-    let mut parsers: Vec<StateParser> = backends.iter().map(|backend| StateParser::expecting(backend.size)).collect();
+    let mut parsers: Vec<StateParser<'_>> =
+        backends.iter().map(|backend| StateParser::expecting(catalog.servers_of(&backend.name))).collect();
     let mut parse_ahead = |command: usize, start: &[u8]| {
         if let Some(parser) = command.checked_sub(first_state).and_then(|index| parsers.get_mut(index)) {
             parser.advance(start);
@@ -49,7 +50,8 @@ pub async fn read(io: &mut impl Io, catalog: &Catalog, backends: &[&ManagedBacke
     };
     let mut replies = io.exchange_with(&commands, &mut parse_ahead).await?.into_iter();
     let info = checked_info(&replies.next().unwrap_or_default())?;
-    Ok(Reading { info, states: parsers.into_iter().zip(&mut replies).collect(), stats: replies.collect() })
+    let states = parsers.into_iter().zip(&mut replies).map(|(parser, reply)| parser.finish(&reply)).collect();
+    Ok(Reading { info, states, stats: replies.collect() })
 }
 
 /// Reads what seldom changes in the life of a process.
@@ -85,8 +87,7 @@ impl Reading {
         catalog: &mut Catalog,
         names: &[BackendName],
     ) -> Result<Vec<Option<Backend>>, SocketError> {
-        let mut states: Vec<Option<Vec<Server>>> =
-            self.states.into_iter().map(|(parser, reply)| parser.finish(&reply)).collect::<Result<_, _>>()?;
+        let mut states = self.states?;
         let mut loads = Loads::default();
         let mut learn = |catalog: &mut Catalog, replies: Vec<Bytes>| {
             for reply in replies {
