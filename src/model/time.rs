@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use super::Label;
 
 /// A moment, in milliseconds since 1970, so that it means the same after a restart.
+///
+/// Each server has a dozen of these, most of them optional. Packed, an optional one takes 9 bytes and not 16.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[repr(Rust, packed)]
 pub struct Time(pub u64);
 
 impl Time {
