@@ -520,3 +520,16 @@ fn a_server_that_comes_up_late_does_not_make_a_deploy_a_scale_down() {
     let left = [List(4, Ready), Wait(300), Reload(0), List(0, Terminating), List(1, Terminating), List(2, Terminating)];
     holds(Setup { running: 3, declared: 7, ..USUAL }, &[&left[..], &[Start(4)]].concat());
 }
+
+#[test]
+fn a_peer_does_not_wait_for_a_lost_server_that_leaves_before_it_is_proven_again() {
+    let lost = [Wait(600), Open(0, 1), Crash(0, 2500, Intact), Reload(0), Wait(1200)];
+    let left = [After(0, 4, Fault::Killed(2500, Intact)), Wait(700), Start(4), Wait(600), Unlist(1), Wait(600)];
+    holds(Setup { kept_files: false, replicas: 2, ..USUAL }, &[&lost[..], &left].concat());
+}
+
+#[test]
+fn a_drain_that_is_repeated_on_a_peer_leaves_a_server_that_a_person_has_put_back() {
+    let put_back = [Wait(300), Force(0, 1), BeginReload(0), ByHand(0, 1, Hand::PutBack), Wait(1200)];
+    holds(Setup { replicas: 2, ..USUAL }, &[&put_back[..], &[Drain(0, 0), Drain(1, 1)]].concat());
+}

@@ -197,7 +197,8 @@ impl World {
         // A limit of G2: nor does a replica keep up its own sessions on a server that it has retired with no drain.
         let has_session = (0..self.replicas.len()).any(|at| {
             let there = self.witness(at).apps[app];
-            let is_dropped = there.left_without_drain && !self.any_server(at, app, |it| it.state != State::Maint);
+            let had_no_drain = there.left_without_drain || (at != lb && there.is_lost_unproven);
+            let is_dropped = had_no_drain && !self.any_server(at, app, |it| it.state != State::Maint);
             !is_dropped && there.used_at.is_some_and(|at| self.now - at < SESSION_IDLE)
         });
         let in_use = was.connections() > 0 || (sticky && has_session && !forfeited);

@@ -58,6 +58,10 @@ impl World {
         if self.witness(lb).amnesia {
             self.expect_first_fill(lb);
         }
+        for app in 0..APPS {
+            let is_lost = self.witness(lb).has_unread_process && !self.any_server(lb, app, |_| true);
+            self.replicas[lb].witness.apps[app].is_lost_unproven |= is_lost && self.witness(lb).is_ready(app);
+        }
         let witness = &mut self.replicas[lb].witness;
         let amnesia = std::mem::take(&mut witness.amnesia);
         let kept = std::mem::take(&mut witness.answers)
@@ -124,6 +128,7 @@ impl World {
             let is = |test: fn(&Server) -> bool| server(app).is_some_and(test);
             let down = is(|server| !server.up && server.state != State::Maint);
             seen.proven &= !down || seen.probed_at == Some(now);
+            seen.is_lost_unproven &= !is(|server| server.state != State::Maint);
             seen.down_since = since(down, seen.down_since);
             seen.serving_since = since(is(Server::takes_newcomers), seen.serving_since);
             seen.out_since = seen.out_since.or(is(|server| !server.in_service()).then_some(now));

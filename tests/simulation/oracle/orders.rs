@@ -17,6 +17,8 @@ pub struct Given {
     holds: InForce,
     forces: InForce,
     at: u64,
+    /// It forces a drain that its replica may have forced already.
+    may_be_repeated: bool,
     /// The orders that its replica knew for sure.
     follows: BTreeSet<usize>,
 }
@@ -50,7 +52,9 @@ impl World {
         };
         let known = &mut witness.knows;
         let index = self.orders.len();
-        self.orders.push(Given { app, holds, forces, at: self.now, follows: known.surely.clone() });
+        let last = known.perhaps.iter().map(|index| &self.orders[*index]).rfind(|earlier| earlier.app == app);
+        let may_be_repeated = last.is_some_and(|last| last.forces != InForce::No);
+        self.orders.push(Given { app, holds, forces, at: self.now, may_be_repeated, follows: known.surely.clone() });
         known.perhaps.insert(index);
         known.surely.extend(admitted.map(|_| index));
     }
@@ -126,10 +130,12 @@ impl World {
             (seen.drained, seen.forced, seen.ever_handled) = (holds, forces, true);
             seen.has_heard_of_yes = hears_of_yes || (seen.has_heard_of_yes && yes_lasts);
             seen.promised &= heard.iter().all(|order| order.holds == InForce::Yes);
-            // Nor does any order undo what a person has done here since it was given.
-            if heard.iter().any(|order| seen.set_by_hand_at <= order.at) {
+            // Nor does any order undo what a person has done here since it was first given.
+            let mut later = heard.iter().filter(|order| seen.set_by_hand_at <= order.at).peekable();
+            if later.peek().is_some() {
                 (seen.taken_out, seen.can_be_set_back) = (None, false);
-            } else if seen.touched && forces == InForce::Yes {
+            }
+            if seen.touched && forces == InForce::Yes && later.all(|order| order.may_be_repeated) {
                 seen.forced = InForce::Perhaps;
             }
         }

@@ -92,6 +92,8 @@ pub struct Seen {
     pub was_in_unproven: bool,
     /// It was dead or unproven when it was last retired, and so got no drain.
     pub left_without_drain: bool,
+    /// It was ready when a reload lost it and a restart ended its proof, and it has not left `maint` since.
+    pub is_lost_unproven: bool,
     /// A person has taken it out, and whether the agent has had a look since.
     pub taken_out: Option<bool>,
     pub has_maint_by_hand: bool,
