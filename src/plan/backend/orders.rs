@@ -70,7 +70,12 @@ impl Memory {
             is_kept_out && record.is_as_it_was_at(ordered_at) && keys_of(record).any(|key| key == *server)
         };
         let meant: Vec<RecordId> = self.records().filter(is_meant).map(|record| record.id).collect();
-        meant.iter().for_each(|id| self.undrain(*id, now));
+        for id in &meant {
+            if let Some(Entry { record, vitals }) = self.entry(*id) {
+                vitals.is_taken_over_unread |= record.phase() == Phase::Manual;
+            }
+            self.undrain(*id, now);
+        }
         !meant.is_empty()
     }
 

@@ -30,6 +30,9 @@ pub fn present(entry: &mut Entry, server: &Server, process: Process, facts: &Fac
     if server.is_unresolved() {
         return dropped_by_dns(entry, server, facts.now);
     }
+    let is_set_back = std::mem::take(&mut entry.vitals.is_taken_over_unread)
+        && server.setting.in_service()
+        && !entry.record.setting.in_service();
     let (record, now) = (&mut entry.record, facts.now);
     let place_before = record.place;
     let has_arrived = !place_before.is_in_haproxy();
@@ -65,6 +68,8 @@ pub fn present(entry: &mut Entry, server: &Server, process: Process, facts: &Fac
         adopt(record, server, now);
     } else if is_first_look {
         after_reload(record, server, has_arrived, stands_for_drain, now);
+    } else if is_set_back {
+        adopt(record, server, now);
     } else {
         within_one_process(record, server, now);
     }

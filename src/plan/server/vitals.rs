@@ -45,6 +45,8 @@ pub struct Vitals {
     pub refusal: Option<Box<Refusal>>,
     /// Since when it has been wanted in, and has waited for a proof while it keeps its clients.
     pub unproven_since: Option<Time>,
+    /// A peer's `undrain` has taken it over from a person, who may have set it back since the last reading.
+    pub is_taken_over_unread: bool,
 }
 
 /// HAProxy has refused a step.
