@@ -41,8 +41,13 @@ pub fn newly_leaving<'a>(report: &'a Report, listing: &'a Listing) -> impl Itera
 
 /// For a backend under `rolling`. `facts.backend` is the reading that `memory` was last planned from, with no step since.
 pub fn early_drains(facts: &Facts<'_>, memory: &Memory) -> Option<EarlyDrains> {
-    let mut memory = memory.clone();
-    let mut roster = Roster::observe(facts, &mut memory);
+    let mut copy = memory.clone();
+    let mut roster = Roster::observe(facts, &mut copy);
+    // Only the drains are saved, so a crash would lose the news that a server is back, which they may rest on.
+    let is_relisted = |(was, is): (&Record, &Member<'_>)| !was.listed.is_ready() && is.record.listed.is_ready();
+    if memory.records().zip(&roster.members).any(is_relisted) {
+        return None;
+    }
     let (capacity, steps) = decide(facts, &mut roster);
     let servers = || facts.backend.servers.iter();
     let occupied = servers().filter(|server| !server.is_empty_slot()).count();
