@@ -21,9 +21,10 @@ pub fn read(member: &mut Member<'_>, state: &BackendState, facts: &Facts<'_>) {
     };
     let is_working = member.managed && member.life().is_serving() && member.seems_alive();
     let works_since = is_working.then_some(member.record.in_service_since);
-    let was_ready = member.record.listed.is_ready();
-    member.record.listed = member.record.listed.next(listed_as, works_since, facts.now, facts.policy.shrink_delay);
-    if member.record.listed.is_ready() && !was_ready {
+    let before = member.record.listed;
+    member.record.listed = before.next(listed_as, works_since, facts.now, facts.policy.shrink_delay);
+    member.has_just_left = before.departure().is_none() && member.record.listed.departure().is_some();
+    if member.record.listed.is_ready() && !before.is_ready() {
         meet_new_process(member, facts);
     }
     fleet_orders::follow(member, facts);

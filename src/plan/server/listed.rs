@@ -71,10 +71,9 @@ impl Listed {
         }
     }
 
-    /// If the server has left just now, no replacement is awaited for it.
-    pub fn expect_no_replacement(&mut self, now: Time) {
+    pub fn expect_no_replacement(&mut self) {
         if let Self::Left { departure, .. } = self {
-            departure.take_if(|departure| departure.at == now);
+            *departure = None;
         }
     }
 }

@@ -36,6 +36,8 @@ pub struct Member<'a> {
     pub is_recalled: bool,
     /// The agent's latest probe may have reached the process that had its address before.
     pub has_outdated_probe: bool,
+    /// This plan is the first to learn of its departure.
+    pub has_just_left: bool,
     /// The agent's probe stands in for HAProxy's check, and has failed.
     pub(super) fails_probe: bool,
 
@@ -61,6 +63,7 @@ impl<'a> Member<'a> {
             counted: false,
             is_recalled: false,
             has_outdated_probe: false,
+            has_just_left: false,
             fails_probe: facts.policy.drain_checks == DrainChecks::Connect
                 && server.is_some_and(|server| server.check == Check::Off && facts.probe_of(server) == Some(false)),
             aim: record.aim(),

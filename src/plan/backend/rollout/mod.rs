@@ -118,8 +118,8 @@ fn assign_parts(rollout: &RolloutState, members: &mut [Member<'_>], facts: &Fact
         };
         member.live = false;
         // Only the live version's servers await replacements.
-        if out != Some(Cause::Superseded) {
-            member.record.listed.expect_no_replacement(facts.now);
+        if member.has_just_left && out != Some(Cause::Superseded) {
+            member.record.listed.expect_no_replacement();
         }
     }
     canary.map_or(Shift::AllToLive, |(_, share)| Shift::Canary(share))
