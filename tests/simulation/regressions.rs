@@ -533,3 +533,44 @@ fn a_drain_that_is_repeated_on_a_peer_leaves_a_server_that_a_person_has_put_back
     let put_back = [Wait(300), Force(0, 1), BeginReload(0), ByHand(0, 1, Hand::PutBack), Wait(1200)];
     holds(Setup { replicas: 2, ..USUAL }, &[&put_back[..], &[Drain(0, 0), Drain(1, 1)]].concat());
 }
+
+#[test]
+fn a_server_that_a_person_puts_back_as_a_peers_undrain_arrives_is_the_agents_again() {
+    let ordered = [ByHand(1, 0, Hand::SetWeight(0)), Wait(600), Undrain(2, 0), ByHand(1, 0, Hand::PutBack)];
+    let deployed = [List(3, Ready), Start(3), List(0, Terminating)];
+    holds(Setup { replicas: 3, declared: 1, ..USUAL }, &[&ordered[..], &deployed].concat());
+}
+
+#[test]
+fn a_drain_in_a_dns_template_keeps_its_timeout_through_a_reload() {
+    let drained = [BeginReload(0), Declare(0, true), Wait(1100), Open(0, 0), Force(0, 0), Wait(600), Wait(600)];
+    holds(
+        Setup { way: Way::DnsTemplate, drain_timeout: 2000, ..USUAL },
+        &[&drained[..], &[Reload(0), Wait(300)]].concat(),
+    );
+}
+
+#[test]
+fn a_crash_in_an_early_drain_does_not_forget_that_a_server_was_listed_again() {
+    let killed = [Start(1), Start(5), Wait(1), After(0, 4, Fault::Killed(2500, Intact)), List(0, Terminating)];
+    let listed = [List(1, Ready), List(2, Ready), List(5, Ready), Wait(600)];
+    let replaced = [Unlist(1), Start(6), Unlist(2), Unlist(5), List(6, Ready)];
+    holds(
+        Setup { declared: 7, checks: false, large: true, ..USUAL },
+        &[killed.as_slice(), &listed, &replaced].concat(),
+    );
+}
+
+#[test]
+fn a_rollback_in_the_moment_of_a_departure_does_not_lower_demand() {
+    let deployed = [Upgrade(4, 2), Start(4), List(4, Ready), Wait(1100), List(0, Terminating), List(1, Terminating)];
+    let rolled_back = [Wait(600), Unlist(4), Wait(100), RollBack(0)];
+    holds(Setup { strategy: Strategy::Cutover, allow_empty: true, ..USUAL }, &[&deployed[..], &rolled_back].concat());
+}
+
+#[test]
+fn a_reload_on_a_full_disk_may_bring_back_a_persons_setting() {
+    let taken_out = [Wait(600), ByHand(0, 1, Hand::SetWeight(0)), Wait(300), Wait(300)];
+    let put_back = [FillDisk(0, 1700), Wait(100), ByHand(0, 1, Hand::PutBack), Wait(100), Wait(600), Reload(0)];
+    holds(USUAL, &[&taken_out[..], &put_back].concat());
+}

@@ -208,7 +208,8 @@ impl World {
         witness.files_kept = self.setup.kept_files && has_room;
         witness.files_current = witness.files_kept;
         for seen in &mut witness.apps {
-            (seen.is_set_back_unseen, seen.is_down_in_files) = (false, seen.down_since.is_some());
+            seen.is_set_back_unseen &= !has_room;
+            seen.is_down_in_files = seen.down_since.is_some();
         }
 
         let acting = witness.paused == InForce::No && witness.acted_on.is_some();

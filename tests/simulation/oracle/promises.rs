@@ -89,6 +89,7 @@ impl World {
             *seen = Seen {
                 // A new process has looked the name up again, and the agent has not seen it without the address.
                 proven: serves || (seen.proven && witness.has_unread_process),
+                out_since: seen.out_since.filter(|_| witness.has_unread_process),
                 served: serves,
                 put_back: serves && seen.drained != InForce::No,
                 was_in_unproven: true,
