@@ -22,6 +22,7 @@ newest_haproxy!(
     a_yes_for_an_endpoint_that_was_never_in_outlasts_a_restart,
     a_fresh_replica_learns_of_a_yes,
     a_takeover_leaves_out_a_server_that_has_had_a_yes,
+    replicas_do_not_revive_a_yes_that_has_ended,
     a_yes_stands_when_the_source_goes_back_to_its_version,
     promote_and_rollback_name_the_servers_whose_yes_they_end,
     a_yes_for_one_backend_warns_of_the_others,
@@ -184,14 +185,20 @@ fn a_fresh_replica_learns_of_a_yes(version: Version) {
     until_all(&labs, &apps, "serving");
 }
 
+/// Like [`after_a_cutover`], on two replicas.
+fn after_a_fleets_cutover(version: Version, old: &[App], new: &[App]) -> [Lab; 2] {
+    let mut labs = replicas::<2>(|| with_strategy(Plan::slots(version.clone()), "cutover", "verify_for = \"0s\""), "");
+    serve(&mut labs, old);
+    publish(&labs, &both_versions(old, new));
+    until_all(&labs, new, "standby");
+    labs[0].agent.cli(&["promote", "web"]).succeeded();
+    until_all(&labs, old, "retired");
+    labs
+}
+
 fn a_takeover_leaves_out_a_server_that_has_had_a_yes(version: Version) {
     let (old, new) = (started::<2>("old"), started::<1>("new"));
-    let mut labs = replicas::<2>(|| with_strategy(Plan::slots(version.clone()), "cutover", "verify_for = \"0s\""), "");
-    serve(&mut labs, &old);
-    publish(&labs, &both_versions(&old, &new));
-    until_all(&labs, &new, "standby");
-    labs[0].agent.cli(&["promote", "web"]).succeeded();
-    until_all(&labs, &old, "retired");
+    let mut labs = after_a_fleets_cutover(version, &old, &new);
     labs[0].agent.cli(&["wait", "--drained", "old1"]).succeeded();
     for lab in &mut labs {
         lab.agent.kill();
@@ -203,6 +210,18 @@ fn a_takeover_leaves_out_a_server_that_has_had_a_yes(version: Version) {
     until_all(&labs, &old[1..], "held");
     labs[1].settle(&old[..1], "retired");
     labs.iter().for_each(|lab| lab.assert_newcomers_reach(&old[1..]));
+}
+
+fn replicas_do_not_revive_a_yes_that_has_ended(version: Version) {
+    let (old, new) = (started::<2>("old"), started::<1>("new"));
+    let labs = after_a_fleets_cutover(version, &old, &new);
+    labs[0].agent.cli(&["wait", "--drained", "old1"]).succeeded();
+    labs[0].agent.cli(&["undrain", "old1"]).succeeded();
+
+    new[0].stop();
+
+    until_all(&labs, &old, "held");
+    labs.iter().for_each(|lab| lab.assert_newcomers_reach(&old));
 }
 
 /// v2 has gone live, and v1 is retired and still listed.

@@ -98,7 +98,8 @@ fn follow_promise(member: &mut Member<'_>, facts: &Facts<'_>) {
             record.is_withdrawn = false;
         }
         Intent::Leave(_) if matches!(record.phase(), Phase::Joining | Phase::Retired) => {
-            if !record.promise.binds() && facts.peers.at(record.address).any(|there| there.promised) {
+            let would_be_news = !record.promise.binds() && !member.vitals.has_known_yes;
+            if would_be_news && facts.peers.at(record.address).any(|there| there.promised) {
                 record.promise = Promise::Heard;
             }
         }

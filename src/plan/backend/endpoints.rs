@@ -10,6 +10,9 @@ use crate::plan::server::promise::Promise;
 use crate::plan::server::proof::Proof;
 
 pub fn read(member: &mut Member<'_>, state: &BackendState, facts: &Facts<'_>) {
+    // The next yes can come once it has left or served again.
+    let may_get_next_yes = !member.record.listed.is_ready() || member.life().is_serving();
+    member.vitals.has_known_yes = member.record.promise.binds() || (member.vitals.has_known_yes && !may_get_next_yes);
     if let Some(endpoint) = member.endpoint {
         copy_details(member, endpoint, state);
     }
@@ -38,6 +41,7 @@ pub fn read(member: &mut Member<'_>, state: &BackendState, facts: &Facts<'_>) {
     let is_back_by_hand = record.phase() == Phase::Manual && record.setting.admin != Admin::Maint;
     if is_back_by_hand || (record.promise == Promise::Heard && is_back_on_peer()) {
         record.promise = Promise::None;
+        member.vitals.has_known_yes = false;
     }
     member.intent = if !member.managed || record.phase() == Phase::Manual {
         Intent::LeaveAlone

@@ -47,6 +47,8 @@ pub struct Vitals {
     pub unproven_since: Option<Time>,
     /// A peer's `undrain` has taken it over from a person, who may have set it back since the last reading.
     pub is_taken_over_unread: bool,
+    /// The agent has known of a yes for it. Once that has ended here, a peer that still tells of it is only late.
+    pub has_known_yes: bool,
 }
 
 /// HAProxy has refused a step.
@@ -61,8 +63,15 @@ impl Vitals {
     pub fn start_over(&mut self, now: Time) {
         let idle_spell = self.idle_spell.map(|spell| spell.with_gap(self.counted_at, now));
         let counted_before_reload = self.counted_before_reload.or(Some(self.counted_at));
-        let (visits, unproven_since) = (self.visits.take(), self.unproven_since);
-        *self = Self { idle_spell, counted_before_reload, visits, unproven_since, counted_at: now, ..Self::default() };
+        *self = Self {
+            idle_spell,
+            counted_before_reload,
+            counted_at: now,
+            visits: self.visits.take(),
+            unproven_since: self.unproven_since,
+            has_known_yes: self.has_known_yes,
+            ..Self::default()
+        };
     }
 
     /// `probed` is the outcome of the agent's own latest probe, and `saved` what an earlier agent had seen.
