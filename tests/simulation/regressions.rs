@@ -574,3 +574,32 @@ fn a_reload_on_a_full_disk_may_bring_back_a_persons_setting() {
     let put_back = [FillDisk(0, 1700), Wait(100), ByHand(0, 1, Hand::PutBack), Wait(100), Wait(600), Reload(0)];
     holds(USUAL, &[&taken_out[..], &put_back].concat());
 }
+
+#[test]
+fn a_server_that_a_slow_reload_brings_back_after_it_was_forgotten_departs_anew() {
+    let gone = [Wait(600), BeginReload(0), SourceEmpty(0), Wait(600), Wait(1100), Wait(900), Wait(600), Wait(600)];
+    holds(Setup { allow_empty: true, ..USUAL }, &[&gone[..], &[Reload(0), Wait(1), Wait(400), Wait(1100)]].concat());
+}
+
+#[test]
+fn a_drain_that_a_reload_has_kept_from_showing_gets_its_whole_timeout() {
+    let setup = Setup { kept_files: false, running: 3, strategy: Strategy::Cutover, ..USUAL };
+    let listed = [Upgrade(3, 2), Upgrade(4, 2), Upgrade(5, 2), List(3, Ready), List(4, Ready), List(5, Ready)];
+    let started = [Regular(1, 4000), Wait(300), Start(5), Start(3), Wait(300)];
+    let switched = [Unlist(0), Unlist(1), Unlist(2), After(0, 4, Fault::Reloaded), Wait(100), Wait(300)];
+    holds(
+        Setup { drain_timeout: 2000, kill_at_timeout: true, ..setup },
+        &[listed.as_slice(), &started, &switched, &[Open(0, 1), Wait(600), Wait(1100)]].concat(),
+    );
+}
+
+#[test]
+fn replicas_do_not_tell_each_other_of_a_yes_that_the_source_has_ended() {
+    let deployed = [Upgrade(3, 2), List(3, Ready), Start(3), List(0, Terminating), Wait(1100)];
+    let promised = [List(1, Terminating), Wait(300), Wait(1100), Wait(1100), Ask, Wait(1)];
+    let went_back = [List(1, Ready), Wait(1), List(3, Terminating)];
+    holds(
+        Setup { replicas: 2, strategy: Strategy::Cutover, ..USUAL },
+        &[deployed.as_slice(), &promised, &went_back].concat(),
+    );
+}

@@ -97,9 +97,9 @@ pub fn missing(entry: &mut Entry, process: Process, now: Time) {
     }
     start_over(entry, now);
     let record = &mut entry.record;
-    // Nothing can show any more whether the step was made.
+    // Nothing can show any more whether the step was made, so the time since then does not count toward a drain.
     if let Some(StepUnderWay { aim: Some(aim), sent_at, .. }) = record.step.take() {
-        record.undergo(Event::Reached(aim), sent_at);
+        record.undergo(Event::Reached(aim), if aim == Aim::Draining { now } else { sent_at });
     }
     if record.life.is_put_back() {
         record.undergo(Event::Reached(Aim::Draining), now);

@@ -4,7 +4,7 @@ use drainward::internals::engine::Fleet;
 use drainward::internals::model::Phase;
 
 use super::Rule;
-use super::witness::{InForce, Seen};
+use super::witness::{Departure, InForce, Seen};
 use crate::agent::web;
 use crate::haproxy::{Kind, Server, State, Worker};
 use crate::story::*;
@@ -163,6 +163,9 @@ impl World {
             let was_lost = !declared && old.is_some() && !was(|_| true);
             seen.put_back = is(Server::in_service) && (seen.out_since.is_some() || was_lost);
             seen.was_put_back |= seen.put_back;
+            // A limit of G4: the agent may have forgotten a server that it had removed, so that one departs anew.
+            let has_run_out = |departure: &mut Departure| self.now - departure.at >= self.setup.shrink_delay;
+            seen.departure.take_if(|departure| was_slow && was_lost && seen.put_back && has_run_out(departure));
             seen.was_in_unproven |= is(Server::in_service) && was_lost;
             seen.put_out = (seen.put_out || was(Server::in_service)) && !is(Server::in_service);
             seen.out_since = seen.out_since.or(is(|server| !server.in_service()).then_some(self.now));
