@@ -603,3 +603,11 @@ fn replicas_do_not_tell_each_other_of_a_yes_that_the_source_has_ended() {
         &[deployed.as_slice(), &promised, &went_back].concat(),
     );
 }
+
+#[test]
+fn a_server_that_a_person_puts_back_after_an_order_that_a_crash_cut_short_is_manual() {
+    let taken_out = [Wait(600), ByHand(0, 0, Hand::SetMaint), Kill(1), SourceEmpty(0), Wait(1100)];
+    let ordered = [After(0, 1, Fault::Killed(0, Intact)), Wait(1100), Force(0, 0)];
+    let put_back = [ByHand(0, 0, Hand::PutBack), Wait(1100), Wait(1100)];
+    holds(Setup { allow_empty: true, ..USUAL }, &[taken_out.as_slice(), &ordered, &put_back].concat());
+}

@@ -226,6 +226,8 @@ impl Witness {
         };
         let seen = &mut self.apps[app];
         (seen.drained, seen.taken_out, seen.ever_handled) = (InForce::Perhaps, None, true);
+        // Once the agent has taken the server over, to put it in is a new change by a person.
+        seen.can_be_set_back = false;
         if matches!(order, Event::Force(..)) || seen.forced != InForce::No {
             seen.forced = InForce::Perhaps;
         }
@@ -246,6 +248,7 @@ impl Witness {
                     _ => (InForce::No, InForce::No),
                 };
                 seen.touched &= !admitted || seen.in_mid_step;
+                seen.can_be_set_back = was.can_be_set_back;
             }
             _ => {}
         }
