@@ -61,15 +61,18 @@ pub fn take_turns(members: &mut [Member<'_>], capacity: Capacity, facts: &Facts<
         return false;
     }
     let mut line: Vec<(Stamp, &mut Member<'_>)> =
-        members.iter_mut().filter_map(|member| Some((place_in_line(member, facts)?, member))).collect();
+        members.iter_mut().filter_map(|member| Some((place_in_line(member)?, member))).collect();
     line.sort_by_key(|(stamp, member)| (*stamp, member.record.address));
-    let Some(first) = line.first().map(|(stamp, _)| *stamp) else { return false };
+    // A server that has had a yes anywhere cannot wait, so it goes before all others until it is out here too.
+    let follows_a_yes = line.iter().any(|(_, member)| has_had_yes(member, facts) && member.phase() != Phase::Retired);
+    line.retain(|(_, member)| !has_had_yes(member, facts));
+    let first = line.first().map(|(stamp, _)| *stamp).filter(|_| !follows_a_yes);
     let mut any_waits = false;
     for (stamp, member) in line.into_iter().rev() {
         let is_out = matches!(member.phase(), Phase::Retired | Phase::Joining) && !member.works();
         // The first in line is `held` if it has to be. But one that is out here has to be proven for that.
-        let can_help =
-            if is_out { serves_on_peer(member.record.address, facts) } else { stamp != first && member.works() };
+        let is_first = Some(stamp) == first;
+        let can_help = if is_out { serves_on_peer(member.record.address, facts) } else { !is_first && member.works() };
         if lacking > 0 && can_help {
             (member.intent, any_waits) = (Intent::Serve, true);
             lacking -= usize::from(!member.is_overdue(facts) && !member.is_ramping());
@@ -78,14 +81,16 @@ pub fn take_turns(members: &mut [Member<'_>], capacity: Capacity, facts: &Facts<
     any_waits
 }
 
-/// A server that has had a yes anywhere has had its turn.
-fn place_in_line(member: &Member<'_>, facts: &Facts<'_>) -> Option<Stamp> {
+fn place_in_line(member: &Member<'_>) -> Option<Stamp> {
     let record = &member.record;
     let stamp = record.turn()?.stamp;
     let is_out_by_order_alone =
         member.intent == Intent::Leave(Cause::Drained) && record.listed.is_ready() && !record.is_withdrawn;
-    let had_yes = record.promise.binds() || facts.peers.at(record.address).any(|there| there.promised);
-    (is_out_by_order_alone && member.live && !member.is_backup() && !had_yes).then_some(stamp)
+    (is_out_by_order_alone && member.live && !member.is_backup()).then_some(stamp)
+}
+
+fn has_had_yes(member: &Member<'_>, facts: &Facts<'_>) -> bool {
+    member.record.promise.binds() || facts.peers.at(member.record.address).any(|there| there.promised)
 }
 
 fn serves_on_peer(address: Option<Address>, facts: &Facts<'_>) -> bool {
