@@ -611,3 +611,18 @@ fn a_server_that_a_person_puts_back_after_an_order_that_a_crash_cut_short_is_man
     let put_back = [ByHand(0, 0, Hand::PutBack), Wait(1100), Wait(1100)];
     holds(Setup { allow_empty: true, ..USUAL }, &[taken_out.as_slice(), &ordered, &put_back].concat());
 }
+
+#[test]
+fn a_server_that_leaves_as_a_peers_rollback_arrives_awaits_no_replacement() {
+    let setup = Setup { replicas: 2, strategy: Strategy::Canary, allow_empty: true, ..USUAL };
+    let left = [Upgrade(3, 2), List(0, Terminating), List(1, Terminating), Wait(600)];
+    let deployed = [List(3, Ready), Wait(100), Start(3), Wait(300), Wait(1100)];
+    holds(setup, &[left.as_slice(), &deployed, &[RollBack(0), List(3, Terminating)]].concat());
+}
+
+#[test]
+fn a_drain_with_a_part_of_a_yes_is_first_in_line() {
+    let setup = Setup { kept_files: false, replicas: 2, declared: 7, impatient: true, ..USUAL };
+    let promised = [Kill(0), SourceEmpty(1), Wait(600), Start(0), Restart(1, 1200), Wait(1200)];
+    holds(setup, &[&promised[..], &[Drain(1, 0), Drain(0, 1)]].concat());
+}

@@ -142,6 +142,7 @@ impl World {
             let counted = counted && seen.role == Role::Live && knows_roles;
             // A limit of G4: a damaged state may hold an earlier departure in place of this one.
             let counted = counted && !(witness.lacks_state && seen.has_ever_left);
+            let had_left = seen.departure.is_some();
             seen.departure = match state {
                 Some(Ready | Unready) => None,
                 _ if seen.departure.is_some() => {
@@ -154,6 +155,7 @@ impl World {
                     serving_since: seen.serving_since.filter(|_| counted),
                 }),
             };
+            seen.has_just_left = seen.departure.is_some() && !had_left;
             seen.has_ever_left |= seen.departure.is_some();
             let is_relisted = state == Some(Ready) && seen.ready_since.is_none();
             if is_relisted && seen.drained == InForce::No {

@@ -179,7 +179,14 @@ impl World {
             let is_by_person = verdict.is_some_and(|it| it.why.as_str().starts_with('`'));
             let may_be_by_person = standing.is_none() && self.witness(lb).may_be_steered;
             let may_return = is_by_person || may_be_by_person || self.witness(lb).had_amnesia;
+            let rolled_back = standing.and_then(|standing| standing.rolled_back.clone());
+            let is_rolled_back_now =
+                self.witness(lb).looked && rolled_back.is_some() && rolled_back == self.version_of(lb, app);
             let seen = &mut self.replicas[lb].witness.apps[app];
+            // A limit of G4: it has left a version that the same pass finds to be no longer live.
+            if let Some(departure) = seen.departure.as_mut().filter(|_| seen.has_just_left && is_rolled_back_now) {
+                departure.serving_since = None;
+            }
             if is_ready && role != Role::Out && seen.drained != InForce::Yes && may_return {
                 seen.promised = false;
             }

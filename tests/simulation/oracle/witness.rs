@@ -51,6 +51,8 @@ pub struct Seen {
     pub staying_since: Option<u64>,
     pub out_since: Option<u64>,
     pub departure: Option<Departure>,
+    /// The latest look was the first to learn of that departure.
+    pub has_just_left: bool,
     pub has_ever_left: bool,
     pub role: Role,
     /// Its version has been rolled back automatically, as far as the saved state has last told.
