@@ -123,9 +123,7 @@ impl<'a> Member<'a> {
     /// Its sticky clients reach it, and it can be proven without sending them away.
     pub fn can_await_proof(&self) -> bool {
         let Some(server) = self.server.filter(|server| !server.in_maint()) else { return false };
-        let is_up =
-            server.health == Health::Up || (server.health == Health::Stopping && self.record.proof.has_lapsed());
-        is_up && (server.check != Check::Absent || self.phase() == Phase::Draining)
+        server.health != Health::Down && (server.check != Check::Absent || self.phase() == Phase::Draining)
     }
 
     /// Its check tells a role, which it does not have now. HAProxy sends it nothing until it has.
