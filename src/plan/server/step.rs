@@ -1,7 +1,7 @@
 //! The difference between what a server has and what it should have, as a step that is noted before it is taken.
 
 use super::life::{Aim, Event};
-use super::member::Member;
+use super::member::{Intent, Member};
 use super::record::{RecordId, StepUnderWay};
 use super::{checks, deadline};
 use crate::model::{Action, Address, Admin, AdminSetting, Change, Origin, Phase, Server, ServerName, Time};
@@ -90,8 +90,9 @@ fn adjust(member: &mut Member<'_>, server: &Server, facts: &Facts<'_>) -> Option
     if server.srv_record.is_some() {
         change.weight = None;
     }
-    let was_put_in_by_person = member.is_wanted_in() && to.in_service() && !member.vitals.cookie_computed;
-    change.compute_cookie = (comes_in(from, to) || was_put_in_by_person)
+    let may_be_in_by_person =
+        member.intent != Intent::LeaveAlone && to.admin != Admin::Maint && !member.vitals.cookie_computed;
+    change.compute_cookie = (comes_in(from, to) || may_be_in_by_person)
         && server.origin == Origin::Added
         && facts.backend.cookie.is_some()
         && server.cookie.is_none();
