@@ -8,7 +8,9 @@ use super::promise::Promise;
 use super::proof::{Evidence, Proof};
 use super::record::{Entry, Place, Record, StepUnderWay};
 use super::visits::Visits;
-use crate::model::{Admin, AdminSetting, Check, DrainChecks, OldWorkersCount, Origin, Phase, Server, Time, Weight};
+use crate::model::{
+    Admin, AdminSetting, Check, DrainChecks, Health, OldWorkersCount, Origin, Phase, Server, Time, Weight,
+};
 use crate::plan::facts::Facts;
 
 /// What has become of HAProxy's process since the records were last compared with it.
@@ -307,6 +309,7 @@ fn update_proof(Entry { record, vitals }: &mut Entry, server: &Server, facts: &F
         if record.is_proven() && !record.has_role {
             record.in_service_since = facts.now;
         }
-        record.has_role = record.is_proven();
+        // A proof that is merely too old does not show that the role has moved.
+        record.has_role = record.is_proven() || (record.has_role && server.health != Health::Down);
     }
 }
