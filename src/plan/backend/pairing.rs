@@ -7,7 +7,7 @@ use foldhash::fast::RandomState;
 
 use crate::model::{Address, Destination, Endpoint, Finder, Label, Listing, Origin, Server};
 use crate::plan::facts::Facts;
-use crate::plan::server::record::{Entry, Record};
+use crate::plan::server::record::{Entry, Place, Record};
 
 pub struct Pairs<'a, T> {
     /// One for each record.
@@ -27,8 +27,11 @@ pub fn with_servers<'a>(entries: &[Entry], facts: &Facts<'a>) -> Pairs<'a, Serve
         // A server that is declared by host name stays itself when DNS moves it, unless it is one of a template.
         let has_same_host =
             |server: &Server| server.host.is_some() && server.host == record.host && !server.filled_by_dns;
+        // A slot that was in service with the address of a free one keeps that address when it is freed.
+        let is_empty =
+            |server: &Server| server.is_unresolved() || (record.place == Place::Freeing && server.is_empty_slot());
         let is_same =
-            |server: &Server| (server.address == record.address || has_same_host(server)) && !server.is_unresolved();
+            |server: &Server| (server.address == record.address || has_same_host(server)) && !is_empty(server);
         free.get_mut(place_by_name(record)?)?.take_if(|server| is_same(server))
     };
     let mut paired: Vec<Option<&Server>> = records().map(by_name_and_address).collect();
