@@ -142,6 +142,7 @@ impl Claim {
     fn of(member: &Member<'_>, has_uncounted: bool) -> Option<Self> {
         let is_serving = || member.life().is_serving() && member.takes_clients();
         let was_told_to_stop = member.record.promise.binds() || member.record.is_withdrawn;
+        let is_in_by_reload = member.life().is_put_back() || member.phase() == Phase::Joining;
         let claim = match member.intent {
             Intent::LeaveAlone | Intent::Leave(Cause::Forced) => return None,
             Intent::Leave(_) if was_told_to_stop && (has_uncounted || !member.in_service()) => return None,
@@ -154,9 +155,9 @@ impl Claim {
             Intent::StandBy if is_serving() => Self::Fit,
             Intent::Serve | Intent::StandBy if !member.live && member.works() && !has_uncounted => Self::NextVersion,
             _ if !member.takes_clients() => return None,
-            Intent::Leave(_) if member.life().is_put_back() || member.phase() == Phase::Joining => Self::Unproven,
+            Intent::Leave(_) if is_in_by_reload => Self::Unproven,
             Intent::Serve if member.live => Self::Unproven,
-            Intent::StandBy if member.phase() == Phase::Joining && !has_uncounted => Self::UnprovenNext,
+            Intent::StandBy if is_in_by_reload && !has_uncounted => Self::UnprovenNext,
             Intent::Leave(_) | Intent::Serve | Intent::StandBy => Self::StandIn,
         };
         (!member.is_backup()).then_some(claim)
