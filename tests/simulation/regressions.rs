@@ -626,3 +626,54 @@ fn a_drain_with_a_part_of_a_yes_is_first_in_line() {
     let promised = [Kill(0), SourceEmpty(1), Wait(600), Start(0), Restart(1, 1200), Wait(1200)];
     holds(setup, &[&promised[..], &[Drain(1, 0), Drain(0, 1)]].concat());
 }
+
+#[test]
+fn a_server_that_is_found_stopping_awaits_its_check_with_its_clients() {
+    let setup = Setup { strategy: Strategy::Cutover, floor: Floor::Percent(100), connect_checks: true, ..USUAL };
+    let deployed = [Regular(1, 4000), Upgrade(6, 2), List(6, Ready), Wait(100), Start(6), Wait(300)];
+    let left = [List(0, Terminating), List(1, Terminating), Wait(1), Wait(600), Wait(300), Wait(600)];
+    holds(setup, &[&deployed[..], &left, &[Reload(0), List(1, Ready), Wait(100), Crash(0, 0, Lost)]].concat());
+}
+
+#[test]
+fn a_damaged_state_may_hold_an_earlier_departure_until_the_peers_have_been_asked() {
+    let first = [Start(2), Start(3), Wait(300), List(0, Terminating), List(1, Terminating), List(2, Ready)];
+    let damaged = [List(3, Ready), Wait(1), Wait(300), Crash(1, 0, Torn(37))];
+    let second = [List(5, Ready), List(2, Terminating), List(3, Terminating), Start(5)];
+    holds(
+        Setup { replicas: 3, declared: 7, floor: Floor::Servers(2), ..USUAL },
+        &[first.as_slice(), &damaged, &second].concat(),
+    );
+}
+
+#[test]
+fn a_server_of_the_next_version_that_a_restart_has_put_back_stays_if_no_other_works() {
+    let deployed = [Upgrade(1, 2), List(0, Terminating), Wait(1100)];
+    let went_back = [List(1, Terminating), List(0, Ready), Crash(0, 0, Intact), Restart(0, 2500)];
+    holds(
+        Setup { kept_files: false, declared: 1, strategy: Strategy::Cutover, ..USUAL },
+        &[&deployed[..], &went_back].concat(),
+    );
+}
+
+#[test]
+fn a_server_keeps_its_role_until_it_is_seen_down() {
+    let events = [List(0, Terminating), Wait(300), Wait(300), Restart(0, 2500), Crash(0, 1200, Intact)];
+    holds(Setup { ramps: true, roles: true, allow_empty: true, ..USUAL }, &events);
+}
+
+#[test]
+fn a_slot_that_was_put_in_service_with_the_address_of_a_free_one_is_freed_once() {
+    let retired = [Kill(1), Wait(1), Crash(0, 300, Lost), SourceEmpty(0), Wait(600), ByHand(0, 1, Hand::SetWeight(7))];
+    let freed = [Drain(0, 1), After(0, 1, Fault::Killed(1200, Lost)), Wait(100), Wait(100), Wait(300)];
+    holds(Setup { release: (3, 2), ..USUAL }, &[&retired[..], &freed, &[ByHand(0, 1, Hand::PutBack)]].concat());
+}
+
+#[test]
+fn a_draining_server_that_never_got_its_cookie_gets_one() {
+    let setup = Setup { way: Way::Dynamic, declared: 2, strategy: Strategy::Canary, ..USUAL };
+    let taken_out = [List(4, Ready), Wait(100), ByHand(0, 0, Hand::SetDrain), List(0, Unready)];
+    let lost = [ByHand(0, 0, Hand::SetWeight(0)), After(0, 4, Fault::Killed(0, Lost)), Crash(0, 300, Lost), Wait(300)];
+    let added = [Upgrade(3, 2), Upgrade(2, 2), Start(2), List(3, Ready), List(2, Ready), Wait(100)];
+    holds(setup, &[&taken_out[..], &lost, &added, &[ByHand(0, 2, Hand::PutBack)]].concat());
+}

@@ -141,7 +141,7 @@ impl World {
             let counted = seen.ready_since.is_some() && !seen.touched && seen.drained == InForce::No;
             let counted = counted && seen.role == Role::Live && knows_roles;
             // A limit of G4: a damaged state may hold an earlier departure in place of this one.
-            let counted = counted && !(witness.lacks_state && seen.has_ever_left);
+            let counted = !std::mem::take(&mut seen.may_have_earlier_departure) && counted;
             let had_left = seen.departure.is_some();
             seen.departure = match state {
                 Some(Ready | Unready) => None,

@@ -100,7 +100,7 @@ impl World {
             seen.taken_out = seen.taken_out.filter(|_| !seen.has_signature);
             seen.can_be_set_back = false;
             seen.is_on_record = false;
-            seen.departure = None;
+            (seen.departure, seen.may_have_earlier_departure) = (None, seen.has_ever_left);
             seen.needs_new_proof = false;
             seen.is_withdrawn = false;
         }

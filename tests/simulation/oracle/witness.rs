@@ -54,6 +54,8 @@ pub struct Seen {
     /// The latest look was the first to learn of that departure.
     pub has_just_left: bool,
     pub has_ever_left: bool,
+    /// It had left before the state was lost or damaged, and the agent has not acted on an answer since.
+    pub may_have_earlier_departure: bool,
     pub role: Role,
     /// Its version has been rolled back automatically, as far as the saved state has last told.
     pub is_moved_back: bool,
