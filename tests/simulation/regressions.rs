@@ -677,3 +677,17 @@ fn a_draining_server_that_never_got_its_cookie_gets_one() {
     let added = [Upgrade(3, 2), Upgrade(2, 2), Start(2), List(3, Ready), List(2, Ready), Wait(100)];
     holds(setup, &[&taken_out[..], &lost, &added, &[ByHand(0, 2, Hand::PutBack)]].concat());
 }
+
+#[test]
+fn a_drain_of_an_address_that_dns_has_dropped_ends_by_itself() {
+    let dropped = [Wait(600), Declare(0, false), Wait(1), Drain(0, 0), Wait(1100), Start(2), Wait(1100)];
+    let back = [Declare(0, true), Reload(0), Wait(1100), Wait(1200)];
+    holds(Setup { way: Way::DnsTemplate, declared: 3, ..USUAL }, &[&dropped[..], &back].concat());
+}
+
+#[test]
+fn a_reload_in_the_pass_that_takes_a_server_over_may_bring_back_a_persons_setting() {
+    let taken_out = [ByHand(0, 2, Hand::SetWeight(0)), Wait(300)];
+    let ordered = [After(0, 3, Fault::Reloaded), Drain(1, 1), Wait(1), Drain(0, 2)];
+    holds(Setup { replicas: 2, running: 3, declared: 3, ..USUAL }, &[&taken_out[..], &ordered].concat());
+}

@@ -172,7 +172,8 @@ impl World {
                 (seen.taken_out, seen.can_be_set_back) = (None, false);
             }
             // And a person's drain ends some time after its server has gone.
-            if entry.is_none() && server(app).is_none() && self.setup.drain_timeout < USUAL.drain_timeout {
+            let ends_soon = self.setup.drain_timeout < USUAL.drain_timeout || self.setup.way == Way::DnsTemplate;
+            if entry.is_none() && server(app).is_none() && ends_soon {
                 seen.doubt_orders();
             }
             seen.ready_since = since(state == Some(Ready), seen.ready_since);

@@ -251,7 +251,8 @@ impl Witness {
                     Event::Force(..) => (InForce::Yes, InForce::Yes),
                     _ => (InForce::No, InForce::No),
                 };
-                seen.touched &= !admitted || seen.in_mid_step;
+                // A limit of G6: the files have the person's setting until the end of this pass.
+                seen.touched &= !admitted || seen.in_mid_step || self.has_unread_process;
                 seen.can_be_set_back = was.can_be_set_back;
             }
             _ => {}
