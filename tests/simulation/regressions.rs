@@ -691,3 +691,28 @@ fn a_reload_in_the_pass_that_takes_a_server_over_may_bring_back_a_persons_settin
     let ordered = [After(0, 3, Fault::Reloaded), Drain(1, 1), Wait(1), Drain(0, 2)];
     holds(Setup { replicas: 2, running: 3, declared: 3, ..USUAL }, &[&taken_out[..], &ordered].concat());
 }
+
+#[test]
+fn a_peer_has_lost_a_server_until_it_reloads_the_config_that_has_it_again() {
+    let lost = [Wait(600), OpenByTracker(1, 1), Declare(1, false), Reload(1), Declare(1, true)];
+    let setup = Setup { way: Way::Declared, replicas: 2, declared: 2, ..USUAL };
+    holds(setup, &[&lost[..], &[List(1, Terminating), Wait(1100)]].concat());
+}
+
+#[test]
+fn a_queue_is_looked_at_once_a_new_replica_has_asked_its_peers() {
+    let left = [Wait(600), Rush(0), List(0, Terminating), List(1, Terminating), List(6, Ready), Wait(300)];
+    let killed = [After(0, 4, Fault::Killed(1200, Lost)), Start(6), Wait(1100), Wait(600), Wait(1100)];
+    holds(Setup { replicas: 2, queues: true, ..USUAL }, &[&left[..], &killed].concat());
+}
+
+#[test]
+fn a_reload_with_no_kept_file_may_come_between_two_parts_of_a_yes() {
+    let left = [Start(3), List(0, Terminating), Wait(100), List(3, Ready), Regular(3, 2000)];
+    let joined = [List(5, Ready), List(6, Ready), Start(5), Start(6), Wait(600)];
+    let drained = [Unlist(2), Unlist(3), Drain(0, 5), Drain(2, 6), Wait(1100)];
+    holds(
+        Setup { kept_files: false, replicas: 3, declared: 7, ..USUAL },
+        &[left.as_slice(), &joined, &drained, &[After(0, 2, Fault::Reloaded), Ask, Wait(300)]].concat(),
+    );
+}

@@ -181,7 +181,8 @@ impl World {
         let forfeited = (0..self.replicas.len()).any(|peer| {
             let dropped =
                 self.replicas[peer].worker.is_some() && !self.any_server(peer, app, |it| it.state != State::Maint);
-            let is_undeclared = !self.setup.places_servers() && !self.declared[app];
+            let is_undeclared =
+                !self.setup.places_servers() && (!self.declared[app] || !self.any_server(peer, app, |_| true));
             let has_forgotten = peer != lb && self.witness(peer).had_amnesia;
             let is_set_by_hand = peer != lb && self.witness(peer).apps[app].was_set_by_hand;
             let has_moved_clients = self.has_timed_out(peer, app) || self.is_moved_back(peer, app) || is_set_by_hand;

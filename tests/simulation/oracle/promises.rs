@@ -29,8 +29,10 @@ impl World {
     pub fn promise(&mut self, app: App) {
         for lb in 0..self.replicas.len() {
             let is_known = self.any_server(lb, app, |_| true) || self.witness(lb).entry(app).is_some();
+            // A limit of G8: since this agent's part, HAProxy has reloaded from files that the agent does not keep.
+            let has_reloaded = !self.setup.kept_files && self.witness(lb).has_unread_process;
             let seen = &mut self.replicas[lb].witness.apps[app];
-            seen.promised = true;
+            seen.promised = !(has_reloaded && seen.put_back);
             seen.yes_ends_with_listing = !is_known && seen.drained == InForce::No;
             seen.is_on_record |= is_known;
         }
