@@ -35,6 +35,11 @@ impl<'a> Peers<'a> {
     pub fn at(self, address: Option<Address>) -> impl Iterator<Item = &'a PeerServer> {
         self.answers().filter_map(move |backend| backend.get(address?))
     }
+
+    /// Some peer has given a yes for the server at this address, or has heard of one.
+    pub fn tell_of_yes(self, address: Option<Address>) -> bool {
+        self.at(address).any(|there| there.promised)
+    }
 }
 
 /// Another agent, as far as one backend is concerned.

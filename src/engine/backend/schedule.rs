@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::managed::{Depth, ManagedBackend};
 use super::set::Sums;
 use crate::model::{Strategy, Time};
-use crate::plan::{Pace, Report};
+use crate::plan::Pace;
 
 /// Backends at rest are read on this beat, so that they share passes however their changes have spread them out.
 const REST_BEAT: Duration = Duration::from_secs(1);
@@ -27,8 +27,8 @@ impl ManagedBackend {
 
     /// A server may have entered service since its queue was last looked at, perhaps in an earlier run of the agent.
     pub fn may_have_stuck_queue(&self) -> bool {
-        let was_acting_at_rest = |report: &Report| report.answered && !report.paused && report.pace == Pace::Rest;
-        self.depth == Depth::All || !self.report.as_deref().is_some_and(was_acting_at_rest)
+        self.depth == Depth::All
+            || self.report.as_ref().is_none_or(|report| !report.is_acting() || report.pace != Pace::Rest)
     }
 
     /// The shortest time between two looks. It grows with the backend, which bounds their share of HAProxy's time.

@@ -27,7 +27,7 @@ impl Engine {
         }
         let mut backends: BTreeSet<BackendName> = BTreeSet::new();
         for managed in names.iter().filter_map(|name| self.backends.get(name)) {
-            if managed.report.as_ref().is_some_and(|report| report.answered && !report.paused) {
+            if managed.report.as_ref().is_some_and(|report| report.is_acting()) {
                 backends.insert(managed.name.clone());
                 backends.extend(managed.trackers.iter().map(|(tracker, _)| tracker.backend.clone()));
             }

@@ -99,7 +99,7 @@ fn follow_promise(member: &mut Member<'_>, facts: &Facts<'_>) {
         }
         Intent::Leave(_) if matches!(record.phase(), Phase::Joining | Phase::Retired) => {
             let would_be_news = !record.promise.binds() && !member.vitals.has_known_yes;
-            if would_be_news && facts.peers.at(record.address).any(|there| there.promised) {
+            if would_be_news && facts.peers.tell_of_yes(record.address) {
                 record.promise = Promise::Heard;
             }
         }

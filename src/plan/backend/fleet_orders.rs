@@ -26,7 +26,7 @@ pub fn follow(member: &mut Member<'_>, facts: &Facts<'_>) {
         return;
     }
     // Any other replica has had its own part in a yes.
-    if facts.arrival != Arrival::Over && facts.peers.at(record.address).any(|there| there.promised) {
+    if facts.arrival != Arrival::Over && facts.peers.tell_of_yes(record.address) {
         record.promise = record.promise.max(Promise::Heard);
     }
     (record.order, record.terms, record.is_under_command) = (cause, Some(Box::new(drain.terms.clone())), true);
@@ -90,7 +90,7 @@ fn place_in_line(member: &Member<'_>) -> Option<Stamp> {
 }
 
 fn has_had_yes(member: &Member<'_>, facts: &Facts<'_>) -> bool {
-    member.record.promise.binds() || facts.peers.at(member.record.address).any(|there| there.promised)
+    member.record.promise.binds() || facts.peers.tell_of_yes(member.record.address)
 }
 
 fn serves_on_peer(address: Option<Address>, facts: &Facts<'_>) -> bool {

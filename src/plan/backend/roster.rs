@@ -125,7 +125,7 @@ fn follow_listing<'a>(
     let keeps_sessions = facts.backend.sticky && mode != Mode::Declared;
     for record in memory.entries.iter_mut().map(|entry| &mut entry.record) {
         let is_new = record.place == Place::Absent && !record.is_under_command && record.phase() == Phase::Joining;
-        if is_new && facts.peers.at(record.address).any(|there| there.promised) {
+        if is_new && facts.peers.tell_of_yes(record.address) {
             record.promise = Promise::Heard;
         } else if is_new && keeps_sessions && is_still_being_drained(record, facts) {
             bring_in_draining(record, facts);

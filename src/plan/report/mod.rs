@@ -108,6 +108,11 @@ impl Report {
         }
     }
 
+    /// The source has answered, and no person has paused the backend.
+    pub fn is_acting(&self) -> bool {
+        self.answered && !self.paused
+    }
+
     pub fn is_filled(&self) -> bool {
         self.settled && !self.has_joining
     }
